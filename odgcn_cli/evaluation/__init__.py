@@ -1,0 +1,1 @@
+"""Matching, AP, intervals and operating points: numbers only."""

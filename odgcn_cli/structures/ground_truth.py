@@ -1,0 +1,81 @@
+"""Labelled boxes, with the tables of images and classes that they point into.
+
+I: images. C: classes. G: boxes.
+"""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from odgcn_cli.structures.arrays import Bools, Floats, Ints, check_shape
+
+Id = int | str
+
+
+@dataclass(frozen=True)
+class Images:
+    """In order of id, as pycocotools takes them: that order breaks ties between equal scores."""
+
+    ids: tuple[Id, ...]
+    file_names: tuple[str | None, ...]
+    sizes: Floats  # (I, 2) width and height, NaN where unknown
+    folder: Path | None = None  # where file_names lie, for a format that says so
+
+    def __post_init__(self) -> None:
+        check_shape("sizes", self.sizes, (len(self.ids), 2))
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+@dataclass(frozen=True)
+class Classes:
+    ids: tuple[Id, ...]
+    names: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+@dataclass(frozen=True)
+class Federated:
+    """LVIS's record of what was checked in each image. A key is `image * C + label`."""
+
+    negative: Ints  # keys of classes known to be absent
+    not_exhaustive: Ints  # keys of classes of which only some objects are labelled
+    frequency: tuple[str, ...]  # (C,) "r", "c" or "f"
+
+
+@dataclass(frozen=True)
+class GroundTruth:
+    images: Images
+    classes: Classes
+    image: Ints  # (G,)
+    label: Ints  # (G,)
+    xywh: Floats  # (G, 4)
+    area: Floats  # (G,) in pixels; decides small, medium or large
+    crowd: Bools  # (G,) a region that is neither found nor missed
+    federated: Federated | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("label", "area", "crowd"):
+            check_shape(name, getattr(self, name), self.image.shape)
+        check_shape("xywh", self.xywh, (len(self.image), 4))
+
+    def __len__(self) -> int:
+        return len(self.image)
+
+    def __getitem__(self, boxes: Ints | Bools) -> Self:
+        """Some of the boxes, with the same tables."""
+        columns = ("image", "label", "xywh", "area", "crowd")
+        return replace(self, **{name: getattr(self, name)[boxes] for name in columns})
+
+    def key(self, image: Ints, label: Ints) -> Ints:
+        """One number for each (image, class) pair."""
+        return image * len(self.classes) + label
+
+    def class_counts(self) -> Ints:
+        """(C,) the objects that there are to find."""
+        return np.bincount(self.label[~self.crowd], minlength=len(self.classes))

@@ -40,8 +40,8 @@ class ExplicitModule(nn.Module):
         self.edges = EdgeNetwork(in_features, hidden)
         self.transform = nn.Linear(in_features, out_features, bias=False)
         # Only the loss reads the graph, so saved weights leave it out. The added last row and column are
-        # the background's, which label -1 finds: it is like itself and unlike any object.
-        self.register_buffer("graph", torch.block_diag(graph.float(), graph.new_ones(1, 1)), persistent=False)
+        # the background's, which label -1 finds: it has no edges.
+        self.register_buffer("graph", nn.functional.pad(graph.float(), (0, 1, 0, 1)), persistent=False)
 
     def forward(self, features: Tensor, mask: Tensor, labels: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """(B, R, E) enhanced features, zero on padding, and the edge loss, zero without `labels`."""

@@ -41,7 +41,7 @@ def square(function, n):
 def explicit_by_the_paper(module, graph, f, labels):
     def target(i, j):
         a, b = labels[i], labels[j]
-        return graph[a, b].double() if min(a, b) >= 0 else (a == b).double()
+        return graph[a, b].double() if min(a, b) >= 0 else f.new_zeros(())
 
     e = square(lambda i, j: module.edges.rest(module.edges.first((f[i] - f[j]).abs().detach())), len(f))
     loss = ((e - square(target, len(f))) ** 2).mean()

@@ -1,0 +1,1 @@
+"""Running detectors on images: one adapter for each library, behind one interface."""

@@ -45,7 +45,7 @@ def relationships_from_boxes(
 
 
 def _closeness(a_xywh: NDArray[np.float64], b_xywh: NDArray[np.float64]) -> NDArray[np.float64]:
-    """1 / (1 + gap)^2 for (4, N) boxes. The gap is the wider of the two axes', in mean box sides on that axis."""
+    """1 / (1 + gap)^2 for (4, N) boxes. The gap is in mean box sides, on the axis where it is wider."""
     side = (a_xywh[2:] + b_xywh[2:]) / 2
     apart = np.abs(a_xywh[:2] - b_xywh[:2] + (a_xywh[2:] - b_xywh[2:]) / 2)  # between the centres
     return np.maximum(apart / np.maximum(side, 1e-9), 1).max(axis=0) ** -2

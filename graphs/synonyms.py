@@ -12,7 +12,7 @@ SYNONYMS = (
     ("truck", "lorry"),
     ("traffic light", "traffic signal", "stoplight"),
     ("fire hydrant", "hydrant", "fireplug"),
-    ("cow", "cattle"),
+    ("cow", "cattle", "beef.n.01"),
     ("backpack", "rucksack", "knapsack"),
     ("handbag", "purse", "bag.n.04"),
     ("tie", "necktie"),

@@ -1,0 +1,71 @@
+"""Ground truth in any format, and the checks that all formats share."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from odgcn_cli.errors import InputError
+from odgcn_cli.formats.coco import read_coco
+from odgcn_cli.formats.limits import check_box_count, check_class_count
+from odgcn_cli.structures import GroundTruth
+
+log = logging.getLogger(__name__)
+
+
+def read_ground_truth(path: Path, split: str = "val") -> GroundTruth:
+    """Read COCO or LVIS JSON, a folder of VOC XML, or one split of a YOLO data.yaml."""
+    truth = _read(path, split)
+    check_class_count(path, len(truth.classes))
+    if not len(truth.images):
+        raise InputError(f"{path} lists no images.")
+    if len(truth):
+        _check_boxes(path, truth)
+    return truth
+
+
+def warn_if_memorised(path: Path, split: str) -> None:
+    """For commands that fit or judge a refiner on this split."""
+    if split == "train" and _data_yaml(path):
+        log.warning(
+            "The detector has memorised the images of the train split, so a refiner learns little that is "
+            "true from them, and figures on them flatter. Use --split val or --split test."
+        )
+
+
+def _data_yaml(path: Path) -> Path | None:
+    if path.is_dir():
+        return next((file for file in (path / "data.yaml", path / "dataset.yaml") if file.is_file()), None)
+    return path if path.suffix.lower() in (".yaml", ".yml") else None
+
+
+def _read(path: Path, split: str) -> GroundTruth:
+    # The other readers need YAML, XML and image libraries, which most runs can do without.
+    if data_yaml := _data_yaml(path):
+        from odgcn_cli.formats.yolo_dataset import read_yolo_dataset
+
+        return read_yolo_dataset(data_yaml, split)
+    if split != "val":
+        log.warning("--split applies to a YOLO data.yaml only; all of %s is used.", path)
+    if path.is_dir():
+        from odgcn_cli.formats.voc import read_voc
+
+        return read_voc(path)
+    return read_coco(path)
+
+
+def _check_boxes(path: Path, truth: GroundTruth) -> None:
+    counts = np.bincount(truth.image)
+    check_box_count(path, truth.images.ids[counts.argmax()], counts.max())
+    bad = ~np.isfinite(truth.xywh).all(axis=1) | (truth.xywh[:, 2:] < 0).any(axis=1)
+    if bad.any():
+        box = bad.argmax()
+        raise InputError(
+            f"{path}: image {truth.images.ids[truth.image[box]]!r} has a box that is not finite or has a "
+            f"negative size: {truth.xywh[box].tolist()} as [x, y, width, height]."
+        )
+    if truth.crowd.all():
+        raise InputError(
+            f"{path}: every box is marked as crowd (iscrowd 1, or difficult), so there is nothing to find. "
+            "CVAT exports masks that way: set iscrowd to 0."
+        )

@@ -1,0 +1,60 @@
+"""Parsing JSON, with each way that it can fail put in the user's terms."""
+
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from odgcn_cli.errors import InputError
+from odgcn_cli.formats.files import decoded, not_utf8, read_bytes
+from odgcn_cli.formats.foreign import refuse_other_than_json
+
+T = TypeVar("T")
+
+STRING_OR_NAN = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|(NaN|-?Infinity)', re.DOTALL)
+
+
+def parse_json(path: Path, parse: Callable[[bytearray], T], wanted: str) -> T:
+    """`parse` of the file's UTF-8 text. `wanted` names what the user should pass, should it be something else."""
+    text = read_bytes(path)
+    refuse_other_than_json(path, text, wanted)
+    if json.detect_encoding(text) != "utf-8":
+        text = bytearray(decoded(path, text), "utf-8")
+    try:
+        try:
+            return parse(text)
+        except msgspec.DecodeError:
+            if b"NaN" not in text and b"Infinity" not in text:
+                raise
+        # Python writes these, though JSON has no such numbers. As null, they matter only where a number must be.
+        return parse(bytearray(STRING_OR_NAN.sub(lambda found: b"null" if found[1] else found[0], text)))
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path} is not {wanted}: {explain(error)}.") from error
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path} {_fault(text, error)}.") from error
+    except UnicodeDecodeError as error:
+        raise not_utf8(path) from error
+    except RecursionError as error:
+        raise InputError(f"{path} is nested past the limit (about 1,000 levels); pass {wanted}.") from error
+
+
+def explain(error: msgspec.ValidationError) -> str:
+    message = str(error).replace("got `null`", "got null, NaN or infinity").replace("`", "")
+    return message[0].lower() + message[1:]
+
+
+def _fault(text: bytearray, error: msgspec.DecodeError) -> str:
+    if "truncated" in str(error):
+        return "is cut off: its JSON stops before the end. Copy or export it again"
+    place = re.search(r"malformed: (.*) \(byte (\d+)\)", str(error))
+    if not place:
+        return f"is not valid JSON: {error}"
+    offset = int(place[2])
+    line, near = (
+        text.count(b"\n", 0, offset) + 1,
+        text[max(offset - 20, 0) : offset + 20].decode(errors="replace"),
+    )
+    return f"is not valid JSON: {place[1]} on line {line:,}, near {near!r}"

@@ -1,0 +1,38 @@
+"""What the user's flags say outright about a detections file."""
+
+from dataclasses import dataclass
+
+from odgcn_cli.errors import InputError
+from odgcn_cli.formats.conventions import LAYOUTS, SCORE_SCALES, Layout, ScoreScale
+
+
+@dataclass(frozen=True)
+class Stated:
+    """Each field is the text of the flag with its name. What is None is worked out from the evidence."""
+
+    boxes: str | None = None
+    class_ids: str | None = None
+    image_ids: str | None = None
+    scores: str | None = None
+    covered_only: bool = False  # score only the images that have detections
+
+    def box_convention(self) -> tuple[Layout, bool] | None:
+        """The layout, and whether it is normalised."""
+        if self.boxes is None:
+            return None
+        given, _, suffix = self.boxes.lower().partition("-")
+        for layout in LAYOUTS:
+            if given in (layout, f"{layout}n") and suffix in ("", "normalised", "normalized"):
+                return layout, bool(suffix) or given != layout
+        raise InputError(
+            f"--boxes takes {', '.join(LAYOUTS)}, or one of them with -normalised; not {self.boxes!r}."
+        )
+
+    def score_scale(self) -> ScoreScale | None:
+        if self.scores is not None and self.scores not in SCORE_SCALES:
+            raise InputError(f"--scores takes {', '.join(SCORE_SCALES)}; not {self.scores!r}.")
+        return next((scale for scale in SCORE_SCALES if scale == self.scores), None)
+
+
+# For a file that was written with the ground truth's own ids, as `odgcn detect --gt` writes.
+AS_WRITTEN = Stated(boxes="xywh", class_ids="id", image_ids="id", scores="fraction")

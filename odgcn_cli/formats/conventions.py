@@ -50,7 +50,7 @@ def from_probability(probability: Floats, scale: ScoreScale) -> Floats:
 
 def looks_normalised(file: DetectionFile) -> bool:
     sample = file.boxes[:: len(file) // 10_000 + 1]
-    return bool(len(file)) and np.mean(sample.max(axis=1) <= UNIT_REACH) > 0.9
+    return bool(len(file) and np.mean(sample.max(axis=1) <= UNIT_REACH) > 0.9)
 
 
 def apparent_score_scale(file: DetectionFile) -> ScoreScale:

@@ -61,7 +61,7 @@ class Placement:
 def place(file: DetectionFile, truth: GroundTruth, stated: Stated, like: Placement | None) -> Placement:
     """The plain reading, or that of `like`, unless another clearly fits better."""
     given = ("cxcywh", True) if file.is_yolo and not stated.boxes else stated.box_convention()
-    normalised = given[1] if given else looks_normalised(file) and truth.xywh.max() > UNIT_REACH
+    normalised = given[1] if given else looks_normalised(file) and bool(truth.xywh.max() > UNIT_REACH)
     usual: Layout = like.layout if like else "xywh"
     layouts = [given[0]] if given else sorted(LAYOUTS, key=lambda layout: layout != usual)
     first_rule = stated.image_ids or (like.rule if like else "name" if has_names(file) else "id")

@@ -30,7 +30,7 @@ def build(
     gt: Annotated[
         Path | None,
         typer.Option(
-            help="Build from labels: COCO or LVIS JSON, a YOLO data.yaml, or a VOC, Visual Genome or ADE20K folder."
+            help="Build from COCO or LVIS JSON, a YOLO data.yaml, or a VOC, Visual Genome or ADE20K folder."
         ),
     ] = None,
     attributes: Annotated[Path | None, typer.Option(help="Build from a class-by-attribute CSV.")] = None,

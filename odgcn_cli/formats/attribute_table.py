@@ -21,6 +21,7 @@ MAX_ATTRIBUTES = 2_000
 SHAPE = "Expected a header of attributes, then one row a class: its name, and a count for each attribute."
 TOTALS = {"total", "totals", "grand total"}
 DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(\d{1,2}|\d{4,})")  # 1,234 could be either, so it is refused
+THOUSANDS_DOT = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 WORDS = {"": 0, "false": 0, "no": 0, "true": 1, "yes": 1, "x": 1}
 
 
@@ -69,6 +70,11 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
+            if delimiter == ";" and (unclear := next(filter(THOUSANDS_DOT.fullmatch, cells[1:]), None)):
+                raise InputError(
+                    f"{path}: line {reader.line_num:,} has {unclear!r}, whose dot may mark thousands, as it "
+                    "does where semicolons divide cells. Save without thousands marks, or with commas."
+                )
             if cells and not cells[0].startswith("#"):
                 yield reader.line_num, [cell.strip() for cell in cells]
     except csv.Error as error:

@@ -20,8 +20,8 @@ def graph_from_labels(path: Path, kind: graphs.Kind, split: str, top_classes: in
     genome = visual_genome.is_visual_genome(path)
     if kind == "attribute" and not genome:
         raise InputError(
-            "Boxes say nothing of attributes. Give a class-by-attribute CSV with --attributes, a Visual Genome "
-            "folder with --gt, or carry the bundled graph over with --graph coco-attribute --classes."
+            "Boxes say nothing of attributes. Give a class-by-attribute CSV with --attributes, a Visual "
+            "Genome folder with --gt, or carry the bundled one over with --graph coco-attribute --classes."
         )
     truth = _read_truth(path, split, top_classes)
     names, name = truth.classes.names, path.resolve().name

@@ -19,7 +19,7 @@ from odgcn_cli.structures import Floats, Ints
 
 RING_CLASSES = 90
 RADIUS, PANEL, HEADER = 290, 900, 96
-LABEL_LETTERS = 22
+LABEL_LETTERS = 20
 COLOURS = ("#1f6fb2", "#c4510a", "#2a7f3f", "#b0306e", "#6a4fb3", "#8a6d00", "#0b7f86", "#b3261e", "#55606e")
 STYLE = """
 text{font:13px system-ui,sans-serif} .title{font-size:22px;font-weight:600} .note{fill:#555}
@@ -46,7 +46,8 @@ def draw(graph: Graph, chosen: Sequence[int], count: int) -> str:
     notes = [f"From {graph.source}", _caption(graph, len(nodes), len(rings), bool(chosen), count)]
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
-        f'viewBox="0 0 {width} {height}"><style>{STYLE}</style><rect width="100%" height="100%" fill="#fff"/>',
+        f'viewBox="0 0 {width} {height}"><style>{STYLE}</style>',
+        '<rect width="100%" height="100%" fill="#fff"/>',
         f'<text class="title" x="24" y="36">{TITLES[graph.kind][0]} of {len(graph):,} classes</text>',
         *(
             f'<text class="note" x="24" y="{60 + 20 * row}">{_text(shorten(note, 125 * columns))}</text>'
@@ -93,7 +94,8 @@ def _cut(gaps: Floats, least: int, most: int) -> list[slice]:
     """Runs of `least` to `most` nodes that end at the widest gaps."""
     runs, start = [], 0
     while len(gaps) - start > most:
-        end = start + least + int(gaps[start + least : min(start + most, len(gaps) - least) + 1].argmax())
+        last = min(start + most, len(gaps) - least)
+        end = last - int(gaps[last : start + least - 1 : -1].argmax())  # among equal gaps, the longest run
         runs.append(slice(start, end))
         start = end
     return [*runs, slice(start, len(gaps))]
@@ -108,7 +110,7 @@ def _ring(
     slots = np.arange(len(nodes)) + 0.6 * cluster  # a little air between clusters
     angles = 2 * np.pi * (slots + 0.8) / (slots[-1] + 1.6) - np.pi / 2
     points = RADIUS * np.stack([np.cos(angles), np.sin(angles)], axis=1)
-    floor, peak = np.quantile(strength, 0.5), strength.max()
+    floor, peak = 0.9 * np.median(strength), strength.max()
 
     for here, node in enumerate(nodes.tolist()):
         colour, (x, y) = COLOURS[cluster[here] % len(COLOURS)], points[here]
@@ -118,7 +120,8 @@ def _ring(
         if chosen:
             links = np.flatnonzero(np.isin(nodes, graph.neighbours(node, count) if node in chosen else []))
         else:
-            links = np.argsort(-strength[here], kind="stable")[:count]
+            # Ties go to the nearest on the ring; in order, the first few would look like hubs.
+            links = np.lexsort((abs(slots - slots[here]), -strength[here]))[:count]
         for there in links[strength[here, links] > 0]:
             # Links between near neighbours stay by the rim, and only far ones cross the middle.
             chord = np.linalg.norm(points[here] - points[there]) / (2 * RADIUS)

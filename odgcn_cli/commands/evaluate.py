@@ -1,0 +1,76 @@
+"""`odgcn eval`"""
+
+import math
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from odgcn_cli.commands import presenting, reading_options
+from odgcn_cli.errors import InputError
+from odgcn_cli.outputs import check_outputs
+
+
+def run(
+    detections: Annotated[Path, typer.Argument(metavar="DETS", help="The detector's results.")],
+    refined: Annotated[
+        Path | None, typer.Argument(metavar="[REFINED]", help="Results on the same images, to compare with.")
+    ] = None,
+    *,
+    gt: reading_options.Truth,
+    threshold: presenting.Threshold = None,
+    json: presenting.Json = None,
+    html: presenting.Html = None,
+    csv: presenting.Csv = None,
+    images: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The images, to show the most changed ones in the --html report."),
+    ] = None,
+    min_gain: Annotated[
+        float | None,
+        typer.Option(
+            metavar="POINTS",
+            help="Exit with status 1 unless REFINED gains at least this much AP. In points, as printed: "
+            "0.5 is from 34.0 to 34.5.",
+        ),
+    ] = None,
+    max_dets: presenting.MaxDets = None,
+    seed: Annotated[int, typer.Option(metavar="N", min=0, help="Seeds the intervals' resampling.")] = 0,
+    split: reading_options.Split = "val",
+    boxes: reading_options.Boxes = None,
+    class_ids: reading_options.ClassIds = None,
+    image_ids: reading_options.ImageIds = None,
+    scores: reading_options.Scores = None,
+    covered_only: reading_options.CoveredOnly = False,
+) -> None:
+    """Score detections, or compare them before and after refining."""
+    if min_gain is not None and refined is None:
+        raise InputError("--min-gain compares two files; give the refined one after the original.")
+    if min_gain is not None and not math.isfinite(min_gain):
+        raise InputError(f"--min-gain takes a number of AP points, such as 0.5; not {min_gain}.")
+    if images is not None and html is None:
+        raise InputError("--images only adds pictures to the HTML report; add --html FILE.")
+    if images is not None and not images.is_dir():
+        raise InputError(f"{images} is not a folder of images.")
+    check_outputs([json, html, csv], [detections, refined, gt])
+
+    from odgcn_cli.evaluation.summary import summarize
+    from odgcn_cli.formats import Stated, align, read_detections, read_ground_truth
+
+    stated = Stated(boxes, class_ids, image_ids, scores, covered_only)
+    file = read_detections(detections)
+    first = align(file, read_ground_truth(gt, split), stated)
+    del file  # or both files' rows would be held at once
+    both = (
+        [first] if refined is None else [first, align(read_detections(refined), first.truth, stated, first)]
+    )
+    found = [aligned.in_pixels(aligned.detections) for aligned in both]
+    summary = summarize(first.truth, *found, threshold=threshold, max_dets=max_dets, seed=seed)
+    title = " against ".join(path.name for path in (refined, detections) if path)
+    presenting.present(summary, json=json, html=html, csv=csv, images=images, title=title)
+
+    if min_gain is not None and summary.gain is not None and min_gain - 100 * summary.gain.AP > 1e-9:
+        gain = f"{100 * summary.gain.AP:+.4f}"
+        print(f"failed: the gain is {gain} AP points, below --min-gain {min_gain:g}.", file=sys.stderr)
+        raise typer.Exit(1)

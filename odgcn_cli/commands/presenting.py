@@ -1,0 +1,84 @@
+"""The options that shape a report, and the one function that gives it."""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from odgcn_cli.outputs import replacing
+
+if TYPE_CHECKING:
+    from odgcn_cli.evaluation.summary import Summary
+
+log = logging.getLogger(__name__)
+
+
+def _a_score(value: float | None) -> float | None:
+    if value is not None and not 0 <= value <= 1:  # typer's own range lets NaN through
+        raise typer.BadParameter(f"{value:g} is not a score from 0 to 1.")
+    return value
+
+
+Json = Annotated[
+    Path | None, typer.Option("--json", metavar="FILE", help="Write every figure, as fractions.")
+]
+Html = Annotated[
+    Path | None,
+    typer.Option("--html", metavar="FILE", help="Write the full report, as one self-contained page."),
+]
+Csv = Annotated[Path | None, typer.Option("--csv", metavar="FILE", help="Write each class's AP.")]
+Threshold = Annotated[
+    float | None,
+    typer.Option(
+        "--threshold",
+        metavar="SCORE",
+        callback=_a_score,
+        help="The score threshold that you use now, such as 0.25: shows precision and recall there, and the "
+        "threshold to use after refining.",
+    ),
+]
+MaxDets = Annotated[
+    int | None,
+    typer.Option(
+        "--max-dets",
+        metavar="N",
+        min=1,
+        max=1_000_000,
+        help="Boxes that count, before and after: 100 for each class of an image; with LVIS, 300 an image.",
+    ),
+]
+
+
+def present(
+    summary: "Summary",
+    *,
+    json: Path | None = None,
+    html: Path | None = None,
+    csv: Path | None = None,
+    images: Path | None = None,
+    title: str | None = None,
+    note: str | None = None,
+) -> None:
+    """Print the report and write its files. `note` is a caveat that stands out, such as "Simulated data"."""
+    from odgcn_cli.report import terminal
+    from odgcn_cli.report.class_csv import class_csv
+
+    terminal.show(summary, title, note)
+    files, more = {}, {}
+    if html:
+        from odgcn_cli.evaluation.diagnostics import diagnose
+        from odgcn_cli.report.page import render
+
+        diagnosis = diagnose(summary)
+        files[html] = render(summary, diagnosis, images=images, title=title, note=note)
+        more["diagnostics"] = diagnosis.numbers
+    if json:
+        files[json] = summary.to_json(**more)
+    if csv:
+        files[csv] = class_csv(summary)
+    for path, text in files.items():
+        with replacing(path) as scratch:
+            scratch.write_text(text, encoding="utf-8", errors="replace", newline="")
+    if html:
+        log.info("The full report is in %s.", html)

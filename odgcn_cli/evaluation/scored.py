@@ -1,0 +1,38 @@
+"""Detections together with their verdicts, which every figure starts from."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from odgcn_cli.evaluation.matching import Matches, match
+from odgcn_cli.structures import Bools, Detections, GroundTruth, Ints
+
+
+@dataclass(frozen=True)
+class Scored:
+    truth: GroundTruth
+    found: Detections
+    matches: Matches
+
+    @classmethod
+    def of(cls, truth: GroundTruth, found: Detections, max_dets: int | None = None) -> Self:
+        return cls(truth, found, match(truth, found, max_dets))
+
+    def __len__(self) -> int:
+        return len(self.found)
+
+    def __getitem__(self, rows: Ints | Bools | slice) -> Self:
+        """Matching is greedy by score, so the verdicts stay true when the weakest rows are left out."""
+        matches = Matches(self.matches.hit[rows], self.matches.ignored[rows])
+        return type(self)(self.truth, self.found[rows], matches)
+
+    @property
+    def right(self) -> Bools:
+        """(N,) a true positive at IoU 0.5."""
+        return self.matches.hit[:, 0]
+
+    def ranked(self) -> Self:
+        """The rows that are either right or wrong at IoU 0.5, best score first."""
+        rows = np.flatnonzero(~self.matches.ignored[:, 0])
+        return self[rows[np.argsort(-self.found.score[rows], kind="stable")]]

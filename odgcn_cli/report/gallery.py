@@ -1,0 +1,126 @@
+"""The most improved and most harmed images, as small JPEGs with the boxes to lay over them."""
+
+import base64
+import io
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from odgcn_cli.errors import InputError
+from odgcn_cli.evaluation.diagnostics import KINDS, error_kinds, missed, mistakes
+from odgcn_cli.evaluation.scored import Scored
+from odgcn_cli.images import locate, open_image
+from odgcn_cli.report.pictures import AMBER, GREEN, RED, Box, label_spots
+from odgcn_cli.structures.boxes import iou
+
+log = logging.getLogger(__name__)
+
+PICTURES_A_GROUP = 3
+LONG_SIDE = 640
+MOST_LABELS = 8
+LONGEST_NAME = 24
+SUFFIX = {
+    "class": ", wrong class",
+    "location": ", misplaced",
+    "duplicate": ", duplicate",
+    "background": ", false",
+}
+
+
+@dataclass(frozen=True)
+class View:
+    caption: str
+    boxes: list[Box]
+    labels: list[tuple[Box, float, float, float]]  # each with its left, top and width
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    jpeg: str  # base64
+    size: tuple[int, int]
+    line: float  # a label's height, in the image's pixels
+    views: list[View]
+
+
+def gallery(kept: list[Scored], folder: Path) -> dict[str, list[Picture]]:
+    """Pictures under each heading. A single set of detections shows its worst images."""
+    images = kept[0].truth.images
+    names = [name or str(id_) for name, id_ in zip(images.file_names, images.ids, strict=True)]
+    paths = locate(folder, names)
+    if not any(paths):
+        log.warning("%s holds none of the ground truth's images, such as %s: no pictures.", folder, names[0])
+    errors = [mistakes(scored) for scored in kept]
+    groups = {"Most errors": errors[0]}
+    if len(kept) == 2:
+        # A share of the image's errors, softened: a plain count would always pick the most crowded scenes.
+        change = (errors[0] - errors[1]) / np.sqrt(errors[0] + errors[1] + 4)
+        groups = {"Most improved": change, "Most harmed": -change}
+    pictures: dict[str, list[Picture]] = {}
+    for heading, merit in groups.items():
+        for image in np.argsort(-merit, kind="stable")[: (merit > 0).sum()].tolist():
+            if len(pictures.get(heading, ())) == PICTURES_A_GROUP:
+                break
+            if path := paths[image]:
+                try:
+                    picture = _picture(kept, image, names[image], path)
+                except InputError as error:
+                    log.warning("%s", error)
+                else:
+                    pictures.setdefault(heading, []).append(picture)
+    return pictures
+
+
+def _picture(kept: list[Scored], image: int, name: str, path: Path) -> Picture:
+    photo = open_image(path)
+    stated = kept[0].truth.images.sizes[image]  # the boxes' frame, even if the file has been resized since
+    size = (round(stated[0]), round(stated[1])) if (stated >= 1).all() else photo.size
+    photo.thumbnail((LONG_SIDE, LONG_SIDE))
+    photo.save(jpeg := io.BytesIO(), "JPEG", quality=70)
+    marks = [_marks(scored, image) for scored in kept]
+    line = max(size[0], 0.9 * size[1]) / 25
+    views = [_view(mine, marks[1 - side] if marks[1:] else [], line, size) for side, mine in enumerate(marks)]
+    return Picture(name, base64.b64encode(jpeg.getvalue()).decode(), size, line, views)
+
+
+def _marks(scored: Scored, image: int) -> list[tuple[int, Box]]:
+    """Each row and missed object of an image, with its class."""
+    truth, here = scored.truth, scored[scored.found.image == image]
+
+    def name(label: int) -> str:
+        full = truth.classes.names[label]
+        return full if len(full) <= LONGEST_NAME else f"{full[: LONGEST_NAME - 1]}…"
+
+    columns = (here.found.label, here.found.xywh, here.found.score, error_kinds(here))
+    marks = [
+        (label, Box(xywh, f"{name(label)} {score:.2f}{SUFFIX.get(KINDS[kind], '')}", RED if kind else GREEN))
+        for label, xywh, score, kind in zip(*(column.tolist() for column in columns), strict=True)
+    ]
+    lost = truth[missed(scored, image)]
+    return marks + [
+        (label, Box(xywh, f"{name(label)}, missed", AMBER))
+        for label, xywh in zip(lost.label.tolist(), lost.xywh.tolist(), strict=True)
+    ]
+
+
+def _view(
+    mine: list[tuple[int, Box]], other: list[tuple[int, Box]], line: float, size: tuple[int, int]
+) -> View:
+    """Only what the other side lacks is labelled, so that the difference stands out."""
+    places = np.array([box.xywh for _, box in other]).reshape(-1, 4)
+    kinds = np.array([f"{label}{box.colour}" for label, box in other], str)
+    unpaired = np.ones(len(other), bool)
+    boxes: list[Box] = []
+    for label, box in mine:
+        overlap = iou(np.array(box.xywh), places) * (unpaired & (kinds == f"{label}{box.colour}"))
+        if paired := overlap.max(initial=0) >= 0.5:
+            unpaired[overlap.argmax()] = False
+        boxes.append(Box(box.xywh, colour=box.colour) if paired else box)
+    labelled = [box for box in boxes if box.label][:MOST_LABELS]
+    widths = [line * (0.5 + 0.39 * len(box.label)) for box in labelled]
+    spots = label_spots(labelled, widths, line, size)
+    right, wrong, lost = (sum(box.colour == colour for box in boxes) for colour in (GREEN, RED, AMBER))
+    labels = [(box, *spot, width) for box, spot, width in zip(labelled, spots, widths, strict=True)]
+    return View(f"{right} right, {wrong} wrong, {lost} missed", boxes, labels)

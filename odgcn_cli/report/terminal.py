@@ -1,0 +1,77 @@
+"""The report on stdout. The verdict comes last, where the eye rests."""
+
+from rich import box
+from rich import table as tables
+from rich.console import Console
+from rich.text import Text
+
+from odgcn_cli.evaluation.summary import Summary
+from odgcn_cli.report import wording
+from odgcn_cli.report.wording import Statement, Table, points, signed
+
+CLASSES_AT_EACH_END = 5
+STYLES = {"good": "bold green", "bad": "bold red", "neutral": "bold"}
+
+
+def show(summary: Summary, title: str | None = None, note: str | None = None) -> None:
+    # Soft wrapping leaves sentences whole for grep, and names are never read as markup.
+    console = Console(markup=False, emoji=False, highlight=False)
+
+    def say(text: str | None, style: str = "") -> None:
+        if text:
+            console.print(printable(text), style=style, soft_wrap=True)
+
+    def state(statement: Statement | None) -> None:
+        if statement:
+            say(f"{statement.headline}.", STYLES[statement.tone])
+            say(statement.detail)
+
+    say(title, "bold")
+    say(note, "yellow")
+    say(wording.scope(summary))
+    console.print(_drawn(wording.figures_table(summary)))
+    if classes := _classes(summary):
+        console.print(_drawn(classes))
+    if summary.stages:
+        shares = [[s.name, "not kept" if s.gain is None else signed(s.gain)] for s in summary.stages]
+        console.print(_drawn(Table(["Stage", "Share of the AP gain"], shares)))
+    if summary.deployment:
+        console.print(_drawn(wording.deployment_table(summary.deployment)))
+        state(wording.deployment_verdict(summary, summary.deployment))
+    console.print()
+    say(wording.rows_note(summary))
+    if summary.verdict == "gain" and not summary.deployment:
+        say("Add --threshold T to see what this brings at the score threshold that you use.", "dim")
+    state(wording.verdict(summary))
+
+
+def printable(text: str) -> str:
+    """A name from a file must not move the cursor or recolour the terminal."""
+    return "".join(repr(c)[1:-1] if c < " " or "\x7f" <= c < "\xa0" else c for c in text)
+
+
+def _classes(summary: Summary) -> Table | None:
+    present = [row for row in summary.classes if row.objects]
+    if summary.after is None:
+        header = ["Class", "Objects", "AP"]
+        ranked = sorted(present, key=lambda row: -(row.before or 0))
+    else:
+        header = ["Class", "Objects", "Before", "After", "Change"]
+        ranked = sorted((row for row in present if row.gain), key=lambda row: -(row.gain or 0))
+    rows = [
+        [row.name, f"{row.objects:,}", points(row.before), points(row.after), signed(row.gain)][: len(header)]
+        for row in ranked
+    ]
+    if (left_out := len(rows) - 2 * CLASSES_AT_EACH_END) > 1:
+        rows[CLASSES_AT_EACH_END:-CLASSES_AT_EACH_END] = [[f"({left_out:,} more: --csv)"]]
+    return Table(header, rows) if rows else None
+
+
+def _drawn(table: Table) -> tables.Table:
+    drawn = tables.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, title=" ")
+    for position, name in enumerate(table.header):
+        drawn.add_column(name, justify="right" if position else "left", overflow="fold")
+    for name, *values in table.rows:
+        colours = [{"+": "green", "-": "red"}.get(value[0], "") for value in values]
+        drawn.add_row(Text(printable(name)), *map(Text, values, colours))
+    return drawn

@@ -32,6 +32,17 @@ class Overrides:
         if self.nms_free and self.nms_iou is not None:
             raise InputError("--nms-free and --nms-iou contradict each other; give one of them.")
 
+    @property
+    def floor_or_default(self) -> float:
+        return FLOOR if self.floor is None else self.floor
+
+    @property
+    def max_boxes_or_default(self) -> int:
+        return self.max_boxes or MAX_BOXES
+
+
+NO_OVERRIDES = Overrides()
+
 
 class DetectorSettings(msgspec.Struct, frozen=True, kw_only=True):
     family: Family

@@ -1,0 +1,79 @@
+"""Running a detector over image files: decoding ahead on threads, and batching inputs of one shape.
+
+Padding an image to fit its neighbours changes what a network finds in it, so that is never done.
+"""
+
+import os
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from odgcn_cli.detectors.interface import Detector, Found, Size
+from odgcn_cli.errors import InputError
+from odgcn_cli.images import open_image
+
+THREADS = min(8, os.cpu_count() or 1)
+MAX_WAITING_BYTES = 512 << 20  # of inputs that wait for others of their shape
+MAX_ASPECT = 250  # a thinner image is resized to nothing
+
+Outcome = tuple[Path, Found | InputError]
+
+
+class _Input(NamedTuple):
+    path: Path
+    size: Size
+    pixels: Tensor
+
+
+def detect_files(detector: Detector, paths: Sequence[Path], batch_size: int) -> Iterator[Outcome]:
+    """One outcome for each path, in any order: its boxes, or why it cannot be read."""
+    waiting: dict[torch.Size, list[_Input]] = defaultdict(list)
+    for path, prepared in _decode_ahead(detector, paths, THREADS + batch_size):
+        if isinstance(prepared, InputError):
+            yield path, prepared
+            continue
+        waiting[prepared.pixels.shape].append(prepared)
+        fullest = max(waiting, key=lambda shape: len(waiting[shape]))
+        held = [each.pixels.nbytes for inputs in waiting.values() for each in inputs]
+        if len(waiting[fullest]) == batch_size or len(held) > 8 * batch_size or sum(held) > MAX_WAITING_BYTES:
+            yield from _detect(detector, waiting.pop(fullest))
+    for inputs in waiting.values():
+        yield from _detect(detector, inputs)
+
+
+def _detect(detector: Detector, inputs: list[_Input]) -> Iterator[Outcome]:
+    paths, sizes, pixels = zip(*inputs, strict=True)
+    try:
+        with torch.inference_mode():
+            return zip(paths, detector.detect(torch.stack(pixels), sizes), strict=True)
+    except torch.OutOfMemoryError as error:
+        raise InputError(
+            f"The device ran out of memory on a batch of {len(inputs)}. Run again with a smaller --batch."
+        ) from error
+
+
+def _decode_ahead(
+    detector: Detector, paths: Sequence[Path], ahead: int
+) -> Iterator[tuple[Path, _Input | InputError]]:
+    def decode(path: Path) -> tuple[Path, _Input | InputError]:
+        try:
+            image = open_image(path)
+        except InputError as error:
+            return path, error
+        if max(image.size) > MAX_ASPECT * min(image.size):
+            return path, InputError(f"{path} is {image.width} x {image.height}, too thin for a detector.")
+        return path, _Input(path, image.size, detector.prepare(image))
+
+    queue: deque[Future] = deque()
+    with ThreadPoolExecutor(THREADS) as pool:
+        for path in paths:
+            queue.append(pool.submit(decode, path))
+            if len(queue) > ahead:
+                yield queue.popleft().result()
+        while queue:
+            yield queue.popleft().result()

@@ -1,0 +1,76 @@
+"""Joining a detector's classes to those of a ground truth or a model."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from graphs import match_names
+from odgcn_cli.errors import InputError
+from odgcn_cli.formats.ids import positions
+from odgcn_cli.structures import Id
+
+log = logging.getLogger(__name__)
+
+_PLACEHOLDER = re.compile(r"(class|label)?[_ ]?\d+", re.IGNORECASE)
+LISTED = 10
+
+
+def join_classes(own: dict[int, str], ids: Sequence[Id | None], names: Sequence[str]) -> dict[int, int]:
+    """The position in `names` for each of the detector's labels that has one."""
+    if _go_by_number(own, names):
+        if len(own) == len(names):
+            return {label: position for position, label in enumerate(own)}
+        joined = {
+            label: int(place) for label, place in zip(own, positions(own, ids), strict=True) if place >= 0
+        }
+        return joined if len(joined) == min(len(own), len(names)) else {}
+    labels, own_names = list(own), list(own.values())
+    forward, back = match_names(own_names, names), match_names(names, own_names)
+    claims, joined = Counter(back), {}
+    for index, position in enumerate(forward):
+        if position is None and claims[index] == 1 and back.index(index) not in forward:
+            joined[labels[index]] = back.index(index)  # "person", for a data set of "pedestrian"
+        # Beside the detector's own "person", its "man" would add a second box to every man.
+        elif position is not None and (
+            back[position] in (index, None) or forward[back[position] or 0] != position
+        ):
+            joined[labels[index]] = position
+    return joined
+
+
+def report_join(own: dict[int, str], names: Sequence[str], joined: dict[int, int], owner: str) -> None:
+    """Say what was assumed and what is left out, and refuse a join of nothing. `owner` has the `names`."""
+    if not joined:
+        raise InputError(
+            f"None of the detector's {len(own):,} classes ({_listed(own.values())}) can be matched to "
+            f"{owner}'s {len(names):,} ({_listed(names)}). Name them, in order, with --class-names."
+        )
+    if pairs := [f"{own[label]} = {names[at]}" for label, at in joined.items() if own[label] != names[at]]:
+        if _go_by_number(own, names):
+            log.warning(
+                "Without names, classes are joined by number: %s. --class-names sets them.", _listed(pairs)
+            )
+        else:
+            log.info("Classes joined under other names: %s.", _listed(pairs))
+    if lacking := [name for label, name in own.items() if label not in joined]:
+        log.info(
+            f"{owner.capitalize()} lacks {len(lacking):,} of the detector's {len(own):,} classes, whose "
+            f"boxes are left out: {_listed(lacking)}."
+        )
+    found = set(joined.values())
+    if unfound := [name for position, name in enumerate(names) if position not in found]:
+        log.warning(
+            f"The detector lacks {len(unfound):,} of {owner}'s {len(names):,} classes: {_listed(unfound)}."
+        )
+
+
+def _go_by_number(own: dict[int, str], names: Sequence[str]) -> bool:
+    """Whether one side has mere numbers for names. A detector of digits has them too, and rightly."""
+    nameless = all(map(_PLACEHOLDER.fullmatch, own.values())) or all(map(_PLACEHOLDER.fullmatch, names))
+    return nameless and set(own.values()) != set(names)
+
+
+def _listed(names: Iterable[str]) -> str:
+    every = list(names)
+    return ", ".join(every[:LISTED]) + (f" and {len(every) - LISTED:,} more" if len(every) > LISTED else "")

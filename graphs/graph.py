@@ -66,4 +66,4 @@ class Graph:
         """(C,) whether a class has an edge to or from another."""
         edges = self.weights > 0
         np.fill_diagonal(edges, False)
-        return edges.any(axis=0) | edges.any(axis=1)
+        return np.logical_or(edges.any(axis=0), edges.any(axis=1))

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 MAX_ATTRIBUTES = 2_000
 SHAPE = "Expected a header of attributes, then one row a class: its name, and a count for each attribute."
+NAME_TITLES = {"name", "class", "class name", "class_name"}
 TOTALS = {"total", "totals", "grand total"}
 DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(\d{1,2}|\d{4,})")  # 1,234 could be either, so it is refused
 THOUSANDS_DOT = re.compile(r"[1-9]\d{0,2}\.\d{3}")
@@ -35,20 +36,22 @@ def read_attribute_table(path: Path) -> tuple[list[str], Floats]:
         raise InputError(f"{path} has numbers where its header should be. {SHAPE}")
     if len(header) - 1 > MAX_ATTRIBUTES:
         raise InputError(f"{path} has {len(header) - 1:,} attributes; the limit is {MAX_ATTRIBUTES:,}.")
-    columns = [place for place, title in enumerate(header) if place and title.lower() not in TOTALS]
+    titles = [title.lower() for title in header]
+    named = next((place for place, title in enumerate(titles) if title in NAME_TITLES), 0)
+    columns = [place for place, title in enumerate(titles) if place != named and title not in ("", *TOTALS)]
     if len(columns) < len(header) - 1:
-        log.info("%s has a column of totals, which is left out.", path)
+        log.info("%s has a column of totals, or one without a title, which is left out.", path)
 
     table: dict[str, Floats] = {}
     for line, cells in rows:
-        if not any(cells) or cells == header or cells[0].lower() in TOTALS:
+        if not any(cells) or cells == header or TOTALS & {cell.lower() for cell in cells[: named + 1]}:
             continue
         if len(cells) < len(header) or any(cells[len(header) :]):
             raise InputError(
                 f"{path}: line {line:,} has {len(cells)} cells, but the header has {len(header)}."
             )
-        if not cells[0]:
-            raise InputError(f"{path}: line {line:,} has no class name in its first cell. {SHAPE}")
+        if not (name := cells[named]):
+            raise InputError(f"{path}: line {line:,} has no class name in cell {named + 1}. {SHAPE}")
         counts = np.array([_number(cells[place]) for place in columns])
         if not (good := np.isfinite(counts) & (counts >= 0)).all():
             place = columns[good.argmin()]
@@ -56,10 +59,12 @@ def read_attribute_table(path: Path) -> tuple[list[str], Floats]:
                 f"{path}: line {line:,} has {cells[place][:40]!r} under {header[place][:40]!r}, which is not "
                 f"a number of 0 or more, written as 1234 or 0.5. {SHAPE}"
             )
-        table[cells[0]] = counts + table.get(cells[0], 0)
+        table[name] = counts + table.get(name, 0)
         check_class_count(path, len(table))
     if not table:
         raise InputError(f"{path} has a header but no classes. {SHAPE}")
+    if all(math.isfinite(_number(name)) for name in table):
+        log.warning("Every class name in %s is a number. Is the column of names missing?", path)
     return list(table), np.array(list(table.values()))
 
 
@@ -75,7 +80,7 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
                     f"{path}: line {reader.line_num:,} has {unclear!r}, whose dot may mark thousands, as it "
                     "does where semicolons divide cells. Save without thousands marks, or with commas."
                 )
-            if cells and not cells[0].startswith("#"):
+            if cells and not cells[0].startswith("# "):
                 yield reader.line_num, [cell.strip() for cell in cells]
     except csv.Error as error:
         raise InputError(f"{path}: line {reader.line_num:,} is not CSV ({error}).") from error

@@ -141,6 +141,7 @@ def test_ade20k_as_matlab_wrote_it(tmp_path):
     "text",
     [
         "name,red,round\napple,2,0.5\nbrick,1,0\n",
+        "# from pandas\n,red,Class,round,\n0,2,apple,0.5,\n1,1,brick,0,\n",
         "\ufeffname;red;round\r\napple;2;0,5\r\nbrick;1;\r\n;;\r\n",
         "My table\t\t\n\n\tred\tround\napple\t2\t.5\nbrick\tTrue\tFalse",
         'name, red, round, Total\n"apple", 1, 0.5, 1.5\nbrick,1,0,1\napple,1,0,1\nTotal,3,0.5,3.5\n',

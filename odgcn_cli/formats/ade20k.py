@@ -48,7 +48,7 @@ class _Annotation(msgspec.Struct):
                 left, top = max(min(x), 0), max(min(y), 0)
                 right, bottom = min(max(x), self.imsize[1]), min(max(y), self.imsize[0])
                 if left < right and top < bottom:
-                    yield each.name.strip(), (left, top, right, bottom)
+                    yield " ".join(each.name.split()), (left, top, right, bottom)
 
 
 class _File(msgspec.Struct):

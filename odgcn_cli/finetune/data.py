@@ -1,0 +1,113 @@
+"""The training images and the held-out images, with none in both."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from odgcn_cli.errors import InputError
+from odgcn_cli.finetune.examples import Examples, find_examples
+from odgcn_cli.finetune.subsets import only_classes
+from odgcn_cli.formats.ade20k import is_ade20k, read_ade20k
+from odgcn_cli.formats.graph_file import read_graph
+from odgcn_cli.formats.ground_truth import _data_yaml, read_ground_truth
+from odgcn_cli.formats.visual_genome import is_visual_genome, read_visual_genome
+from odgcn_cli.outputs import replacing
+from odgcn_cli.structures import GroundTruth
+
+TOP_CLASSES = 1000  # the smaller of the paper's two Visual Genome settings
+HELD_OUT_FILE = "held-out.json"
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Data:
+    gt: Path
+    images: Path | None = None
+    split: str | None = None
+    val_gt: Path | None = None
+    val_images: Path | None = None
+    val_split: str = "val"
+    test_images: int | None = None
+    top_classes: int | None = None
+    classes_of: Path | None = None
+
+    def load(self, seed: int) -> tuple[Examples, Examples | None]:
+        if self.val_gt and self.test_images:
+            raise InputError("Give --val-gt or --test-images, not both.")
+        if self.val_images and not self.val_gt:
+            raise InputError("--val-images needs --val-gt.")
+        truth = self._read(self.gt, self.split or ("train" if _data_yaml(self.gt) else "val"))
+        if self.classes_of:
+            truth = _known_to(self.classes_of, truth)
+        train = _with_images(truth, self.gt, self.images)
+        held_out = None
+        if self.val_gt:
+            val_truth = self._read(self.val_gt, self.val_split)
+            folder = self.val_images or val_truth.images.folder or self.images
+            held_out = _with_images(val_truth, self.val_gt, folder)
+        elif self.test_images:
+            if self.test_images >= len(train):
+                raise InputError(f"--test-images must be under {len(train):,}, the number of usable images.")
+            held_out = train.only(np.random.default_rng(seed).permutation(len(train)) < self.test_images)
+        if held_out:
+            shared = np.isin(train.fingerprints, held_out.fingerprints)
+            if shared.all():
+                raise InputError("Every training image is also held out; validation needs images of its own.")
+            if self.val_gt and shared.any():
+                log.warning("%d training images are also in --val-gt, and are not trained on.", shared.sum())
+            train = train.only(~shared)
+        if not train.truth.class_counts().any():
+            raise InputError(f"{self.gt} has no object to learn from on the training images.")
+        return train, held_out
+
+    def _read(self, path: Path, split: str) -> GroundTruth:
+        if is_visual_genome(path):
+            return read_visual_genome(path, self.top_classes or TOP_CLASSES)
+        if self.top_classes and path == self.gt:
+            raise InputError(f"--top-classes is for a Visual Genome folder, and {path} is not one.")
+        return read_ade20k(path) if is_ade20k(path) else read_ground_truth(path, split)
+
+
+def write_held_out(folder: Path, truth: GroundTruth) -> None:
+    """The test split as COCO JSON, for `odgcn detect --gt` and `odgcn eval`."""
+    ids, classes = truth.images.ids, truth.classes
+    images = zip(ids, truth.images.file_names, truth.images.sizes.tolist(), strict=True)
+    columns = (truth.image, truth.label, truth.xywh, truth.area, truth.crowd.astype(int))
+    boxes = zip(*(column.tolist() for column in columns), strict=True)
+    content = {
+        "images": [{"id": i, "file_name": name, "width": w, "height": h} for i, name, (w, h) in images],
+        "categories": [{"id": i, "name": name} for i, name in zip(classes.ids, classes.names, strict=True)],
+        "annotations": [
+            {
+                "id": n,
+                "image_id": ids[i],
+                "category_id": classes.ids[c],
+                "bbox": xywh,
+                "area": area,
+                "iscrowd": crowd,
+            }
+            for n, (i, c, xywh, area, crowd) in enumerate(boxes, 1)
+        ],
+    }
+    with replacing(folder / HELD_OUT_FILE) as scratch:
+        scratch.write_bytes(msgspec.json.encode(content))
+
+
+def _with_images(truth: GroundTruth, path: Path, folder: Path | None) -> Examples:
+    folder = folder or truth.images.folder
+    if folder is None:
+        raise InputError(f"{path} does not say where its images are; pass --images.")
+    return find_examples(truth, folder)
+
+
+def _known_to(graph: Path, truth: GroundTruth) -> GroundTruth:
+    names = truth.classes.names
+    known = ~np.isin(names, read_graph(graph).for_classes(names)[1])
+    if not known.any():
+        raise InputError(f"{graph} knows none of the ground truth's classes, such as {names[0]!r}.")
+    log.info("Keeping the %d of %d classes that %s knows.", known.sum(), len(known), graph)
+    return only_classes(truth, known)

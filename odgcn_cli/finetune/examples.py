@@ -1,0 +1,116 @@
+"""Labelled images on disk, and the order in which training meets them."""
+
+import hashlib
+import logging
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import count, islice
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchvision.transforms.functional import pil_to_tensor
+
+from odgcn_cli.errors import InputError
+from odgcn_cli.formats.alignment import only_images
+from odgcn_cli.images import image_size, locate, open_image
+from odgcn_cli.structures import Bools, GroundTruth, Ints
+from odgcn_cli.structures.boxes import xywh_to_xyxy
+
+log = logging.getLogger(__name__)
+Example = tuple[Tensor, dict[str, Tensor]]  # (3, H, W) bytes, and torchvision's boxes and labels
+
+
+@dataclass(frozen=True)
+class Examples:
+    truth: GroundTruth
+    paths: tuple[Path, ...]  # one for each of the truth's images
+    fingerprints: Ints  # likewise: equal for copies of a file, whatever their names
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def only(self, keep: Bools) -> Self:
+        paths = tuple(self.paths[image] for image in np.flatnonzero(keep))
+        truth = only_images(self.truth, np.flatnonzero(keep))
+        return replace(self, truth=truth, paths=paths, fingerprints=self.fingerprints[keep])
+
+    @cached_property
+    def _boxes_of_image(self) -> list[Ints]:
+        order = np.flatnonzero(~self.truth.crowd)
+        order = order[np.argsort(self.truth.image[order], kind="stable")]
+        return np.split(order, np.searchsorted(self.truth.image[order], np.arange(1, len(self))))
+
+    def load(self, image: int, flip: bool = False) -> Example:
+        boxes = self._boxes_of_image[image]
+        try:
+            pixels = pil_to_tensor(open_image(self.paths[image]))
+        except InputError as error:  # a file cut short has a sound header, and must not end a long run
+            log.warning("%s. It counts as a blank image.", error)
+            pixels, boxes = torch.zeros(3, 64, 64, dtype=torch.uint8), boxes[:0]
+        height, width = pixels.shape[1:]
+        xyxy = xywh_to_xyxy(self.truth.xywh[boxes]).clip(0, [width, height, width, height])
+        if flip:
+            pixels, xyxy = pixels.flip(2), xyxy[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [width, 0, width, 0]
+        solid = (xyxy[:, 2:] - xyxy[:, :2] >= 1).all(1)  # torchvision refuses an empty box
+        labels = torch.tensor(self.truth.label[boxes][solid] + 1, dtype=torch.int64)
+        return pixels, {"boxes": torch.tensor(xyxy[solid], dtype=torch.float32), "labels": labels}
+
+
+def find_examples(truth: GroundTruth, folder: Path) -> Examples:
+    """The truth's images under `folder`. Any that is missing, unreadable or of another size is left out."""
+    images = truth.images
+    names = [name or id_ for name, id_ in zip(images.file_names, images.ids, strict=True)]
+
+    def examine(name: str | int, path: Path | None, stated: Sequence[float]) -> int | InputError:
+        if path is None:
+            return InputError(f"{name} is not in {folder}, or is there twice")
+        try:
+            size = image_size(path)
+        except InputError as error:
+            return error
+        if (abs(np.subtract(size, stated)) > 1).any():  # the boxes would miss their objects
+            return InputError(
+                f"{path} is {size[0]} x {size[1]}, but labelled as {stated[0]:g} x {stated[1]:g}"
+            )
+        return _fingerprint(path)
+
+    paths = locate(folder, names)
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(examine, names, paths, images.sizes))
+    faults = [result for result in results if isinstance(result, InputError)]
+    if len(faults) == len(images):
+        raise InputError(f"None of the {len(images):,} labelled images can be used: {faults[0]}.")
+    if faults:
+        log.warning(
+            "%d of %d labelled images are left out. The first: %s.", len(faults), len(images), faults[0]
+        )
+    keep = np.array([isinstance(result, int) for result in results])
+    usable = tuple(path for path, kept in zip(paths, keep, strict=True) if path and kept)
+    truth = replace(truth, images=replace(images, folder=folder))
+    return Examples(
+        only_images(truth, np.flatnonzero(keep)), usable, np.array([r for r in results if isinstance(r, int)])
+    )
+
+
+def _fingerprint(path: Path) -> int:
+    """From the length and the end of the file, so that a large data set need not be read through."""
+    length = path.stat().st_size
+    with path.open("rb") as file:
+        file.seek(max(0, length - 2**16))
+        digest = hashlib.blake2b(file.read() + str(length).encode(), digest_size=8).digest()
+    return int.from_bytes(digest, signed=True)
+
+
+def draws(images: int, seed: int, first: int) -> Iterator[tuple[int, bool]]:
+    """An endless stream of (image, flip), shuffled anew each epoch, from its `first` item on."""
+    for epoch in count(first // images):
+        random = np.random.default_rng([seed, epoch])
+        order, flips = random.permutation(images), random.random(images) < 0.5
+        yield from islice(
+            zip(order.tolist(), flips.tolist(), strict=True), max(0, first - epoch * images), None
+        )

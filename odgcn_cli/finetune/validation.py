@@ -1,0 +1,82 @@
+"""Scoring a detector on held-out images, and comparing two on equal terms."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torchvision.models.detection import FasterRCNN
+
+from graphs import match_names
+from odgcn_cli.detectors.settings import FLOOR
+from odgcn_cli.detectors.team import Team
+from odgcn_cli.errors import InputError
+from odgcn_cli.evaluation.bootstrap import class_ap
+from odgcn_cli.evaluation.matching import default_max_dets, match
+from odgcn_cli.finetune.examples import Examples
+from odgcn_cli.finetune.subsets import only_classes
+from odgcn_cli.progress import progress
+from odgcn_cli.structures import Bools, Detections, GroundTruth, Ints
+from odgcn_cli.structures.boxes import xyxy_to_xywh
+
+log = logging.getLogger(__name__)
+
+
+def unseen(held_out: Examples, seen: Sequence[int], names: Sequence[str]) -> Examples:
+    """The held-out images that no detector here has trained on, and their objects of the classes `names`."""
+    fresh = ~np.isin(held_out.fingerprints, seen)
+    if not fresh.any():
+        raise InputError(
+            "The starting or baseline detector was trained on every held-out image; hold out others."
+        )
+    if not fresh.all():
+        log.warning(
+            "%d held-out images are left out: the starting or baseline detector trained on them.",
+            (~fresh).sum(),
+        )
+    held_out = held_out.only(fresh)
+    known = known_classes(held_out.truth, names)
+    if not held_out.truth.class_counts()[known].any():
+        raise InputError("The held-out images have no object of a class that the training images name.")
+    if unknown := np.count_nonzero(held_out.truth.class_counts()[~known]):
+        log.info("%d classes of the held-out images are not trained, and not scored.", unknown)
+    return replace(held_out, truth=only_classes(held_out.truth, known))
+
+
+def known_classes(truth: GroundTruth, names: Sequence[str]) -> Bools:
+    return np.isin(np.arange(len(truth.classes)), _positions(truth, names))
+
+
+def _positions(truth: GroundTruth, names: Sequence[str]) -> Ints:
+    """For each of a detector's classes, the position of the truth's class that it is, or -1."""
+    positions = np.full(len(names), -1)
+    for position, own in reversed(list(enumerate(match_names(truth.classes.names, names)))):
+        if own is not None and (positions[own] < 0 or truth.classes.names[position] == names[own]):
+            positions[own] = position
+    return positions
+
+
+@torch.no_grad()
+def detect(
+    model: FasterRCNN, names: Sequence[str], examples: Examples, device: torch.device, team: Team
+) -> Detections:
+    """In float32 and one image at a time, so that padding and rounding favour neither side."""
+    model.to(device, memory_format=torch.channels_last).eval()
+    model.roi_heads.score_thresh, model.roi_heads.detections_per_img = FLOOR, default_max_dets(examples.truth)
+    positions, parts = _positions(examples.truth, names), {}
+    with progress("Validating", len(examples)) as advance:
+        for image in range(team.rank, len(examples), team.size):
+            (output,) = model([examples.load(image)[0].to(device) / 255])
+            xyxy, label, score = (output[key].cpu().numpy() for key in ("boxes", "labels", "scores"))
+            parts[image] = Detections.of(
+                np.full(len(score), image), positions[label - 1], xyxy_to_xywh(xyxy), score
+            )
+            advance(team.size, "")
+    parts = {image: part for share in team.from_leader(team.gather(parts)) for image, part in share.items()}
+    found = Detections.join([parts[image] for image in range(len(examples))])
+    return replace(found, source=np.arange(len(found)))[found.label >= 0]
+
+
+def average_precision(truth: GroundTruth, found: Detections) -> float:
+    return float(np.nanmean(class_ap(truth, found, match(truth, found))))

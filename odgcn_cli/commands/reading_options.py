@@ -22,8 +22,8 @@ Boxes = Annotated[
     typer.Option(
         "--boxes",
         metavar="FORM",
-        help="How the detections write a box: xywh, xyxy, cxcywh or yxyx, with -normalised after it for 0..1. "
-        "This and the next three are worked out from the data unless you give them.",
+        help="How the detections write a box: xywh, xyxy, cxcywh or yxyx, followed by -normalised if "
+        "in 0..1. This and the next three are worked out from the data unless you give them.",
     ),
 ]
 ClassIds = Annotated[

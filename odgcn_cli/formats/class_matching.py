@@ -13,7 +13,7 @@ from odgcn_cli.errors import InputError
 from odgcn_cli.formats.detection_file import DetectionFile
 from odgcn_cli.formats.evidence import is_clear, raises_doubt
 from odgcn_cli.formats.ids import number, positions, some
-from odgcn_cli.formats.numberings import Numbering, as_stated, by_names, by_rule, likely_rules, names_in
+from odgcn_cli.formats.numberings import Numbering, Numberings, as_stated, by_names, names_in
 from odgcn_cli.formats.placement import Placement
 from odgcn_cli.formats.votes import DOMINANCE, Votes
 from odgcn_cli.structures import GroundTruth, Id, Ints
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 SAMPLE = 15_000  # confident boxes: enough for a swap of two uncommon classes to show
 WHOLE = 1_000_000  # once classes must be paired one by one, the rarest need every box
 ONE_SIDED = 20  # images, to move a class when no other is seen to take its place
+FEW_CLASSES = 3  # a swap of no more than these says nothing about the others
 ENOUGH_NAMES = 3  # to trust a numbering that agrees with them for the other classes
 
 
@@ -45,8 +46,8 @@ def match_classes(
         chosen = matcher.search(plain, trusted=like is not None or plain.rule == "name")
     if len(file) and not (chosen.labels[matcher.used] >= 0).any():
         raise InputError(
-            f"None of the {matcher.used.sum():,} classes of {file.path} ({some(file.class_ids)}) is one of the "
-            f"ground truth's {len(truth.classes):,} ({some(truth.classes.ids)}). Say which is which with "
+            f"None of the {matcher.used.sum():,} classes of {file.path} ({some(file.class_ids)}) is one of "
+            f"the ground truth's {len(truth.classes):,} ({some(truth.classes.ids)}). Say which is which with "
             "--class-ids."
         )
     return replace(chosen, numbering=_in_files_spelling(file, chosen))
@@ -55,6 +56,7 @@ def match_classes(
 class _Matcher:
     def __init__(self, file: DetectionFile, truth: GroundTruth, placement: Placement) -> None:
         self.file, self.truth, self.placement = file, truth, placement
+        self.numberings = Numberings(truth)
         self.used = np.bincount(file.category, minlength=len(file.class_ids)) > 0
         self.loose_ids = [id_ if (value := number(id_)) is None else value for id_ in file.class_ids]
 
@@ -69,8 +71,8 @@ class _Matcher:
 
     def orderly(self, category: Ints, label: Ints, weight: Ints) -> list[ClassMatch]:
         seen = [self.file.class_ids[place] for place in category.tolist()]
-        rules = dict.fromkeys(likely_rules(self.truth, seen, label, weight))
-        return [self.candidate(rule, by_rule(self.truth, rule)) for rule in rules]
+        rules = dict.fromkeys(self.numberings.likely_rules(seen, label, weight))
+        return [self.candidate(rule, self.numberings.by_rule(rule)) for rule in rules]
 
     def by_name(self) -> ClassMatch | None:
         names = names_in(self.file)
@@ -95,8 +97,6 @@ class _Matcher:
     def search(self, plain: ClassMatch, trusted: bool) -> ClassMatch:
         votes = self.votes(SAMPLE)
         total, complete = int(votes.count.sum()), self.explained(plain) == self.used.sum()
-        if complete and 2 * votes.support(plain.labels) > total and not votes.displaced(plain.labels).any():
-            return plain
         options = [plain, *self.orderly(votes.category, votes.label, votes.count)]
         best = max(options, key=lambda each: (votes.support(each.labels), self.explained(each)))
         wins, losses = votes.contest(best.labels, plain.labels)
@@ -104,19 +104,32 @@ class _Matcher:
         if chosen.moved:
             return chosen
         if chosen is plain:
-            more = self.explained(best) == self.used.sum() and not complete and wins >= losses
-            if not trusted and (raises_doubt(wins, losses) or (more and votes.support(best.labels))):
-                raise self.unclear(votes, [best, plain])
-            if total >= ONE_SIDED and votes.support(plain.labels) < total / 4:
-                log.warning(
-                    f"Few boxes of {self.file.path} have the class of the object that they lie on, and no other "
-                    "numbering fits clearly better. If its classes are numbered otherwise, pass --class-ids."
-                )
+            if not trusted:
+                self.question(plain, best, votes)
             return plain
         rivals = [each for each in options if self.rivals(votes, best, each)]
         if rivals or (complete and 2 * votes.support(best.labels) <= total):
             raise self.unclear(votes, [best, *rivals[:1], plain])
         return best
+
+    def question(self, plain: ClassMatch, best: ClassMatch, votes: Votes) -> None:
+        """Nothing clearly beats the plain reading. Stop, or warn, if there is still reason to distrust it."""
+        wins, losses = votes.contest(best.labels, plain.labels)
+        total, support = int(votes.count.sum()), votes.support(plain.labels)
+        knows_more = self.explained(best) - self.explained(plain)
+        knows_all = knows_more > 0 and self.explained(best) == self.used.sum()
+        if (knows_all and support + wins > 0) or (knows_more >= 0 and raises_doubt(wins, losses)):
+            raise self.unclear(votes, [best, plain])
+        if knows_more >= 0 and wins and not losses:
+            log.warning(
+                f"{self.file.path} is read with the ground truth's class ids, though `--class-ids "
+                f"{best.rule}` fits one box more. Pass that, or `--class-ids id`, to settle it."
+            )
+        elif support < total / 4 and total >= (ONE_SIDED if support else 2):
+            log.warning(
+                f"Few boxes of {self.file.path} have the class of the object that they lie on, and no "
+                "other numbering fits clearly better. If the classes are misread, pass --class-ids."
+            )
 
     def rivals(self, votes: Votes, best: ClassMatch, other: ClassMatch) -> bool:
         """Whether `other` reads some row differently, and does as well."""
@@ -127,14 +140,13 @@ class _Matcher:
 
     def pair_by_boxes(self, base: ClassMatch, votes: Votes) -> ClassMatch:
         """`base`, but for the classes that are clearly something else."""
-        displaced = votes.displaced(base.labels)
-        category, label, count = votes.category[displaced], votes.label[displaced], votes.count[displaced]
         # A true renumbering moves classes in chains; a detector that mistakes one class moves it alone.
-        chained = np.isin(base.labels[category], label) | np.isin(label, base.labels[category])
+        alone, chained = votes.displaced(base.labels)
+        displaced = alone | chained
+        category, label, count = votes.category[displaced], votes.label[displaced], votes.count[displaced]
         vacant = (base.labels[category] < 0) & ~np.isin(label, base.labels[self.used])
-        held = np.bincount(votes.category, votes.count * votes.agree(base.labels), len(base.labels))
-        wholesale = len(category) >= ENOUGH_NAMES and len(category) > np.count_nonzero(held >= DOMINANCE)
-        sure = chained | vacant | (count >= ONE_SIDED) | wholesale
+        wholesale = len(category) > max(np.count_nonzero(votes.held(base.labels) >= DOMINANCE), FEW_CLASSES)
+        sure = chained[displaced] | vacant | (count >= ONE_SIDED) | wholesale
         for place, true in zip(category[~sure].tolist(), label[~sure].tolist(), strict=True):
             log.warning(
                 f"Class {self.file.class_ids[place]!r} of {self.file.path} mostly lies on objects of class "

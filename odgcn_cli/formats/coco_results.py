@@ -51,7 +51,7 @@ class _Named:
         return self.pairs.of((id_, None) for id_ in distinct)[rows]
 
     def settle(self, listed: dict[Id, str | None]) -> tuple[Ints, tuple[Id, ...], tuple[str | None, ...]]:
-        """Merge the spellings of each. Gives every pair's position (-1 if it has nothing), the ids and names."""
+        """Merge the spellings of each. Gives every pair's position (-1 if empty), the ids and the names."""
         names: dict[Id | None, str | None] = {}
         ids_tell = True
         for id_, name in self.pairs:

@@ -51,9 +51,8 @@ class DetectionFile:
             row = int(bad.argmax())
             others = f" ({bad.sum():,} rows are like it)" if bad.sum() > 1 else ""
             problem = problem.format(box=self.boxes[row].tolist(), score=self.score[row])
-            raise InputError(
-                f"{self.path}: row {row + 1:,}, of image {self.image_ids[self.image[row]]!r}{others}, {problem}"
-            )
+            image = self.image_ids[self.image[row]]
+            raise InputError(f"{self.path}: row {row + 1:,}, of image {image!r}{others}, {problem}")
 
     def check_boxes_an_image(self) -> None:
         if len(self):

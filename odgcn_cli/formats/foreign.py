@@ -16,16 +16,16 @@ BINARY = (
 )
 LABEL_STUDIO = "a native Label Studio export. Export the project as COCO"
 TEXT = (
-    (r"\s*<.*<annotations>", "a native CVAT export. Export the task as COCO 1.0"),
+    (r"(?=\s*<).*<annotations[ >]", "a native CVAT export. Export the task as COCO 1.0"),
     (r"(?=\s*<).*<annotation[ >]", "one VOC XML file. As ground truth, give its folder"),
     (r"\s*<", "XML or HTML"),
     (r"version https://git-lfs", "a Git LFS pointer. Run `git lfs pull`"),
     (r"\s*\d+( +[-+.\de]+){4,}\s", "one YOLO text file. Give its folder, or as ground truth its data.yaml"),
-    (r"(?!\s*[\[{])(.*\n)?names *:", "a YOLO data.yaml, which is ground truth. Are the arguments swapped?"),
+    (r"(?!\s*[\[{])(.*\n)?names *:", "a YOLO data.yaml, which is ground truth and goes after --gt"),
     (r"\s*[^\s\[{]", "not JSON"),
-    (r'(?!.*"bbox").*"(from_name|rectanglelabels)"\s*:', LABEL_STUDIO),
-    (r'(?!.*"bbox")\s*\[(?=.*"tracks"\s*:).*"shapes"\s*:', "a CVAT backup. Export the task as COCO 1.0"),
-    (r'(?!.*"bbox")\s*\{.*"shape_type"\s*:', "a LabelMe file. Convert the set to COCO"),
+    (r'(?!.*"bbox"\s*:).*"(from_name|rectanglelabels)"\s*:', LABEL_STUDIO),
+    (r'(?!.*"bbox"\s*:)\s*\[(?=.*"tracks"\s*:).*"shapes"\s*:', "a CVAT backup. Export the task as COCO 1.0"),
+    (r'(?!.*"bbox"\s*:)\s*\{.*"shape_type"\s*:', "a LabelMe file. Convert the set to COCO"),
 )
 
 
@@ -37,7 +37,7 @@ def refuse_other_than_json(path: Path, content: bytearray, wanted: str) -> None:
     if not content or content.isspace():
         kinds.append("empty")
     if kinds:
-        raise InputError(f"{path} is {kinds[0]}{'' if kinds[0].endswith('?') else '.'} Expected {wanted}.")
+        raise InputError(f"{path} is {kinds[0]}. Expected {wanted}.")
 
 
 def rotated_boxes(where: object) -> InputError:

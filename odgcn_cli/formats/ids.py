@@ -56,6 +56,6 @@ class Codes(dict[Key, int], Generic[Key]):
 
 
 def ids_from_stems(files: Sequence[Path], root: Path) -> list[Id]:
-    """An id for each file, as Ultralytics gives: the stem, as a number if it is one; the path if stems repeat."""
+    """Ids as Ultralytics gives them: the stem, as a number if it is one. Paths, if stems repeat."""
     ids = [file.stem if (value := number(file.stem)) is None else value for file in files]
     return ids if len(set(ids)) == len(ids) else [file.relative_to(root).as_posix() for file in files]

@@ -43,7 +43,7 @@ class JsonRows:
         decoder = msgspec.json.Decoder(row_type if lines else list[row_type], strict=False)  # type: ignore[valid-type]
         key = FIRST_KEY.match(self.text, self.start)
         gap = re.compile(
-            rb"\}(\s*%b\s*)\{\s*%b" % (b"" if lines else b",", re.escape(key[1]) if key else b"")
+            rb"\}(\s*+%b\s*+)\{\s*%b" % (b"" if lines else b",", re.escape(key[1]) if key else b"")
         )
         view, start, size = memoryview(self.text), self.start, BLOCK_BYTES
         while start < self.stop:

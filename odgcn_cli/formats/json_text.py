@@ -18,7 +18,7 @@ STRING_OR_NAN = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|(NaN|-?Infinity)', re
 
 
 def parse_json(path: Path, parse: Callable[[bytearray], T], wanted: str) -> T:
-    """`parse` of the file's UTF-8 text. `wanted` names what the user should pass, should it be something else."""
+    """`parse` of the file's UTF-8 text. `wanted` names what the user should have passed."""
     text = read_bytes(path)
     refuse_other_than_json(path, text, wanted)
     if json.detect_encoding(text) != "utf-8":
@@ -29,7 +29,7 @@ def parse_json(path: Path, parse: Callable[[bytearray], T], wanted: str) -> T:
         except msgspec.DecodeError:
             if b"NaN" not in text and b"Infinity" not in text:
                 raise
-        # Python writes these, though JSON has no such numbers. As null, they matter only where a number must be.
+        # Python writes these, though JSON has none. As null, they matter only where a number must be.
         return parse(bytearray(STRING_OR_NAN.sub(lambda found: b"null" if found[1] else found[0], text)))
     except msgspec.ValidationError as error:
         raise InputError(f"{path} is not {wanted}: {explain(error)}.") from error

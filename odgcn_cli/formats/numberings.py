@@ -4,7 +4,9 @@ A numbering gives, for each class of the ground truth, the id that the detection
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -22,41 +24,48 @@ COCO_IDS = tuple(id_ for id_ in range(1, 91) if id_ not in (12, 26, 29, 30, 45, 
 RULE = re.compile(r"(id|from|alphabetical|coco80|coco91)([+-]?\d{1,9})?")
 
 
-def by_rule(truth: GroundTruth, rule: str) -> Numbering:
-    """`rule` is an order, and what is added to it: id+1, from0, alphabetical+1, coco80."""
-    parts = RULE.fullmatch(rule)
-    assert parts, rule
-    if rule == "id":
-        return truth.classes.ids
-    return tuple(None if id_ is None else id_ + int(parts[2] or 0) for id_ in _order(truth, parts[1]))
+class Numberings:
+    """The numberings of one ground truth. A rule is an order and what is added to it: id+1, from0, coco80."""
 
+    def __init__(self, truth: GroundTruth) -> None:
+        self.truth = truth
 
-def _order(truth: GroundTruth, order: str) -> Sequence[int | None]:
-    ids, names = list(map(number, truth.classes.ids)), truth.classes.names
-    if order == "id":
-        return ids
-    if order in ("from", "alphabetical"):
-        keys = names if order == "alphabetical" else [id_ or 0 for id_ in ids]
+    def by_rule(self, rule: str) -> Numbering:
+        parts = RULE.fullmatch(rule)
+        assert parts, rule
+        if rule == "id":
+            return self.truth.classes.ids
+        return tuple(None if id_ is None else id_ + int(parts[2] or 0) for id_ in self._order(parts[1]))
+
+    def likely_rules(self, seen: Sequence[Id], label: Ints, weight: Ints) -> Iterator[str]:
+        """The usual rules, then the offsets that best explain why id `seen[i]` is class `label[i]`."""
+        yield from ("id", "id-1", "id+1", "from0", "from1", "coco80", "coco91", "coco80+1", "coco91-1")
+        yield from ("alphabetical", "alphabetical+1")
+        for order in ("id", "from"):
+            ids, support = self._order(order), Counter[int]()
+            for id_, place, count in zip(map(number, seen), label.tolist(), weight.tolist(), strict=True):
+                if id_ is not None and (own := ids[place]) is not None and abs(id_ - own) < 10**9:
+                    support[id_ - own] += count
+            for offset, _ in support.most_common(1):
+                yield f"id{offset:+d}" if order == "id" else f"from{offset}"
+
+    def _order(self, order: str) -> Sequence[int | None]:
+        if order == "coco80":
+            return self._coco_places
+        if order == "coco91":
+            return [None if place is None else COCO_IDS[place] for place in self._coco_places]
+        ids = list(map(number, self.truth.classes.ids))
+        if order == "id":
+            return ids
+        keys = self.truth.classes.names if order == "alphabetical" else [id_ or 0 for id_ in ids]
         return np.argsort(np.argsort(np.array(keys, object), kind="stable")).tolist()
-    coco = by_names(truth, dict(enumerate(bundled("cooccurrence").names)))
-    if len(names) == len(COCO_IDS) and coco.count(None) > len(names) / 2:  # COCO's classes, under other names
-        coco = by_rule(truth, "from0")
-    places = [None if place is None else int(place) for place in coco]
-    return places if order == "coco80" else [None if place is None else COCO_IDS[place] for place in places]
 
-
-def likely_rules(truth: GroundTruth, seen: Sequence[Id], label: Ints, weight: Ints) -> Iterator[str]:
-    """The usual rules, and for each order the offset that best explains: id `seen[i]` is class `label[i]`."""
-    yield from ("id", "id-1", "id+1", "from0", "from1", "coco80", "coco91", "coco80+1", "coco91-1")
-    yield from ("alphabetical", "alphabetical+1")
-    for order in ("id", "from"):
-        ids, support = _order(truth, order), dict[int, int]()
-        for id_, place, count in zip(map(number, seen), label.tolist(), weight.tolist(), strict=True):
-            if id_ is not None and (own := ids[place]) is not None and abs(id_ - own) < 10**9:
-                support[id_ - own] = support.get(id_ - own, 0) + count
-        if support:
-            offset = max(support, key=support.__getitem__)
-            yield f"id{offset:+d}" if order == "id" else f"from{offset}"
+    @cached_property
+    def _coco_places(self) -> Sequence[int | None]:
+        places = by_names(self.truth, dict(enumerate(bundled("cooccurrence").names)))
+        if len(places) == len(COCO_IDS) and places.count(None) > len(places) / 2:  # COCO, under other names
+            return self._order("from")
+        return [None if place is None else int(place) for place in places]
 
 
 def by_names(truth: GroundTruth, names: dict[Id, str]) -> Numbering:
@@ -81,7 +90,7 @@ def names_in(file: DetectionFile) -> dict[Id, str]:
 def as_stated(file: DetectionFile, truth: GroundTruth, flag: str) -> Numbering:
     """What `--class-ids` says."""
     if RULE.fullmatch(flag):
-        return by_rule(truth, flag)
+        return Numberings(truth).by_rule(flag)
     if flag == "name":
         return by_names(truth, names_in(file))
     if "=" in flag:

@@ -15,7 +15,7 @@ from odgcn_cli.formats.detection_file import DetectionFile
 from odgcn_cli.formats.evidence import LANDS, is_clear, raises_doubt
 from odgcn_cli.formats.ids import number, some
 from odgcn_cli.formats.image_joins import RULES, UNPROVEN, has_names, join_images
-from odgcn_cli.formats.reading import box_convention
+from odgcn_cli.formats.reading import box_convention, corner_share
 from odgcn_cli.formats.stated import Stated
 from odgcn_cli.structures import Detections, Floats, GroundTruth, Ints
 
@@ -36,6 +36,11 @@ class Placement:
     @property
     def flags(self) -> str:
         return f"--image-ids {self.rule} --boxes {box_convention(self.layout, self.normalised)}"
+
+    @property
+    def covered(self) -> Ints:
+        """The ground truth's images that the file has."""
+        return np.unique(self.join[self.join >= 0])
 
     def scale(self, truth: GroundTruth) -> Floats:
         """(I, 2) from the file's coordinates to the ground truth's."""
@@ -78,11 +83,19 @@ def place(file: DetectionFile, truth: GroundTruth, stated: Stated, like: Placeme
         raise _nothing_fits(file, truth, joined)
     if not stated.image_ids:
         _refuse_constant_id(file, truth, join)
-    if stated.image_ids or joined == min(len(join), len(truth.images)):
+    insisted = stated.boxes is not None
+    # Names, or ids with gaps between them, do not agree by accident; ids such as 1..N do.
+    telling = first_rule == "name" or not _nearly_consecutive(truth)
+    if stated.image_ids or (telling and 2 * joined > min(len(join), len(truth.images))):
         trial = _Trial(file, truth, options({first_rule: join}))
         if stated.image_ids or trial.landed(trial.best) >= len(trial.rows) / 2:
-            return trial.decide(insisted=stated.boxes is not None)
-    return _Trial(file, truth, options(_joins(file, truth, first_rule))).decide(stated.boxes is not None)
+            return trial.decide(insisted)
+    return _Trial(file, truth, options(_joins(file, truth, first_rule))).decide(insisted)
+
+
+def _nearly_consecutive(truth: GroundTruth) -> bool:
+    numbers = [value for value in map(number, truth.images.ids) if value is not None]
+    return bool(numbers) and max(numbers) - min(numbers) < 1.5 * len(numbers)
 
 
 def _joins(file: DetectionFile, truth: GroundTruth, first_rule: str) -> dict[str, Ints]:
@@ -93,6 +106,12 @@ def _joins(file: DetectionFile, truth: GroundTruth, first_rule: str) -> dict[str
     def unnatural(rule: str) -> tuple[bool, bool, int]:
         return rule in UNPROVEN and rule != first_rule, rule == "number" != first_rule, -counts[rule]
 
+    if counts[first_rule] == len(file.image_ids):  # a tracker that lags by a frame has no ids to spare
+        counts = {
+            rule: count
+            for rule, count in counts.items()
+            if count == counts[first_rule] or rule not in UNPROVEN
+        }
     distinct: dict[bytes, str] = {}
     for rule in sorted(filter(counts.get, joins), key=unnatural):
         distinct.setdefault(joins[rule].tobytes(), rule)
@@ -125,7 +144,9 @@ class _Trial:
     def decide(self, insisted: bool) -> Placement:
         file, truth = self.file, self.truth
         wins, losses = self.contest(self.best, 0)
-        challenged = raises_doubt(wins, losses) or (wins > 0 and not self.landed(0))
+        # Any lead is suspect if the plain reading has nothing on its side, or if every box could be corners.
+        suspect = not self.landed(0) or (self.options[0].layout == "xywh" and corner_share(file) == 1)
+        challenged = raises_doubt(wins, losses) or (suspect and wins > losses)
         choice = self.best if challenged else 0
         chosen = self.options[choice]
         plain_joined = np.count_nonzero(self.options[0].join >= 0)
@@ -204,13 +225,13 @@ def _nothing_fits(
     file: DetectionFile, truth: GroundTruth, joined: int, by_chance: bool = False
 ) -> InputError:
     sides = (
-        f"The detections have {len(file.image_ids):,} images ({some(file.image_ids)}) and the ground truth has "
-        f"{len(truth.images):,} ({some(truth.images.ids)}); {joined:,} are in both"
+        f"{file.path} does not fit the ground truth. The detections have {len(file.image_ids):,} images "
+        f"({some(file.image_ids)}) and the ground truth has {len(truth.images):,} "
+        f"({some(truth.images.ids)}); {joined:,} are in both"
     )
-    if not by_chance:
-        return InputError(f"{file.path} does not fit the ground truth. {sides}. Is it for another data set?")
+    if not (by_chance and joined):
+        return InputError(f"{sides}. Is it for another data set? If not, see --image-ids.")
     return InputError(
-        f"{file.path} does not fit the ground truth. {sides}, and on those its boxes fit no better than chance "
-        "in any convention. Is it for another data set, or for resized images? To use it as it is, pass "
-        "--image-ids id --boxes xywh."
+        f"{sides}, and on those its boxes fit no better than chance in any convention. Is it for another "
+        "data set, or for resized images? To use it as it is, pass --image-ids id --boxes xywh."
     )

@@ -84,8 +84,8 @@ def decode(file: DetectionFile, reading: Reading) -> Detections:
             [file.class_ids[c] for c in unknown.nonzero()[0]],
         )
         log.warning(
-            f"{rows:,} of the {len(file):,} rows of {file.path} have classes that the model was not fitted on "
-            f"({some(ids)}), and are left as they are. Are its classes numbered as in the training file?"
+            f"{rows:,} of the {len(file):,} rows of {file.path} have classes that the model was not "
+            f"fitted on ({some(ids)}), and are left as they are. Are they numbered as in training?"
         )
     if [canonical(id_) for id_ in file.image_ids] == [0] and len(file) > ENOUGH_ROWS:
         log.warning("Every row of %s has image id 0, so all are taken to be in one image.", file.path)

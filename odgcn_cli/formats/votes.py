@@ -11,8 +11,8 @@ import numpy as np
 from odgcn_cli.formats.detection_file import DetectionFile
 from odgcn_cli.formats.evidence import LANDS
 from odgcn_cli.formats.placement import Placement
-from odgcn_cli.structures import Bools, GroundTruth, Ints
-from odgcn_cli.structures.arrays import rank_within
+from odgcn_cli.structures import Bools, Floats, GroundTruth, Ints
+from odgcn_cli.structures.arrays import pairs_with_equal_key, rank_within
 
 DOMINANCE = 5  # times the votes of the pairing that it would replace, and at least this many
 
@@ -47,16 +47,27 @@ class Votes:
         a, b = self.agree(first), self.agree(second)
         return int(self.count[a & ~b].sum()), int(self.count[b & ~a].sum())
 
-    def displaced(self, labels: Ints) -> Bools:
-        """(V,) pairs that `labels` lacks, though they far outvote what it gives either of the two."""
-        kept = np.where(self.agree(labels), self.count, 0)
+    def held(self, labels: Ints) -> Floats:
+        """(D,) each file class's votes for the label that it has."""
+        return np.bincount(self.category, self.count * self.agree(labels), len(labels))
+
+    def displaced(self, labels: Ints) -> tuple[Bools, Bools]:
+        """(V,) pairs that `labels` lacks, though they far outvote what it gives either of the two.
+
+        First those that do so alone, then those that do so together with the pair that takes their place.
+        """
+        held = self.held(labels)[self.category]
         own = np.maximum(
-            np.bincount(self.category, kept, len(labels))[self.category],
-            np.bincount(self.label, kept, self.classes)[self.label],
+            held, np.bincount(self.label, self.count * self.agree(labels), self.classes)[self.label]
         )
         totals = np.bincount(self.category, self.count, len(labels))[self.category]
         leads = rank_within(self.label, self.count.astype(float)) == 0
-        return (self.count >= DOMINANCE * (own + 1)) & (2 * self.count > totals) & leads
+        suspect = (self.count >= 2 * own + 3) & (2 * self.count > totals) & leads
+        pairs = np.flatnonzero(suspect)
+        i, j = (pairs[side] for side in pairs_with_equal_key(labels[self.category[pairs]], self.label[pairs]))
+        clear = self.count[i] + self.count[j] >= (DOMINANCE - 1) * (held[i] + held[j] + 2)
+        chained = np.isin(np.arange(len(suspect)), [i[clear], j[clear]])
+        return suspect & (self.count >= DOMINANCE * (own + 1)), chained
 
     def assign(self, labels: Ints, free: Bools) -> Ints:
         """`labels`, with the `free` file classes paired afresh so as to gather the most votes."""

@@ -42,7 +42,7 @@ class _Edits:
 
 
 def write_detections(path: Path, file: DetectionFile, reading: Reading, chunks: Iterable[Detections]) -> None:
-    """Write the chunks' rows in order. Each is a copy of the file's row `source`; label -1 keeps its class."""
+    """Write the chunks' rows in order, each a copy of the file's row `source`. Label -1 keeps its class."""
     edits = _edits(file, reading, chunks)
     suffix = _suffix(path)
     if isinstance(file.text, JsonRows):

@@ -91,7 +91,7 @@ def _classes(path: Path, config: _Config) -> Classes:
 
 
 def _roots(path: Path, stated: str) -> list[Path]:
-    """Where a split may be. `path` is often of another machine, or relative to Ultralytics' datasets folder."""
+    """Where a split may be. `path` is often another machine's, or relative to a `datasets` folder."""
     here = path.absolute().parent
     root = Path("" if stated in NULLS else stated.replace("\\", "/")).expanduser()
     return [here / root, here, root.absolute(), here / "datasets" / root, here.parent / "datasets" / root]

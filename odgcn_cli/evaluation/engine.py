@@ -1,12 +1,15 @@
 """COCO's matching and accumulation, as run by ultrafast-pycocotools."""
 
 import io
+import threading
 from contextlib import redirect_stdout
 
 import numpy as np
 from ultrafast_pycocotools import COCO, COCOeval
 
 from odgcn_cli.structures import Detections, GroundTruth
+
+_STDOUT = threading.Lock()  # redirections that overlap would restore each other's buffers
 
 
 def coco_eval(truth: GroundTruth, found: Detections) -> COCOeval:
@@ -24,6 +27,6 @@ def coco_eval(truth: GroundTruth, found: Detections) -> COCOeval:
         },
         verbose=False,
     )
-    with redirect_stdout(io.StringIO()):  # it prints for arrays, whatever `verbose` says
+    with _STDOUT, redirect_stdout(io.StringIO()):  # it prints for arrays, whatever `verbose` says
         results = labelled.loadRes(np.column_stack([found.image, found.xywh, found.score, found.label]))
     return COCOeval(labelled, results, "bbox", print_function=lambda _: None)

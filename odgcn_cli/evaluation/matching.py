@@ -32,10 +32,19 @@ def counted(truth: GroundTruth, found: Detections, max_dets: int) -> Bools:
     seen = np.ones(len(found), bool)
     if np.bincount(found.image).max(initial=0) > max_dets:
         seen = rank_within(found.image if truth.federated else key, found.score) < max_dets
-    if truth.federated:
-        checked = np.concatenate([truth.key(truth.image, truth.label), truth.federated.negative])
-        seen &= np.isin(key, checked)
-    return seen
+    return seen & _checked(truth, key)
+
+
+def unjudged(truth: GroundTruth, found: Detections) -> Bools:
+    """The rows that LVIS would not count as false: nobody looked for every object of their class."""
+    key = truth.key(found.image, found.label)
+    return ~_checked(truth, key) | np.isin(key, truth.federated.not_exhaustive if truth.federated else [])
+
+
+def _checked(truth: GroundTruth, key: Ints) -> Bools:
+    if not truth.federated:
+        return np.ones(len(key), bool)
+    return np.isin(key, np.concatenate([truth.key(truth.image, truth.label), truth.federated.negative]))
 
 
 def nearest(truth: GroundTruth, found: Detections, same_class: bool = True) -> tuple[Ints, Floats]:
@@ -74,6 +83,5 @@ def match(truth: GroundTruth, found: Detections, max_dets: int | None = None) ->
             ignored[rows, t] = verdicts["ignore"]
             hit[rows, t] = (verdicts["gt_id"] >= 0) & ~verdicts["ignore"]
     if truth.federated:
-        partly_labelled = np.isin(truth.key(found.image, found.label), truth.federated.not_exhaustive)
-        ignored |= partly_labelled[:, None] & ~hit
+        ignored |= unjudged(truth, found)[:, None] & ~hit
     return Matches(hit, ignored)

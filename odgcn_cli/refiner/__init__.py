@@ -1,0 +1,1 @@
+"""Stages that improve detections, the cross-validation that chooses among them, and the model file."""

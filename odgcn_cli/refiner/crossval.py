@@ -1,0 +1,172 @@
+"""Nested cross-validation: choosing stages, and measuring them, on images that they were not fitted to.
+
+A view is a set of folds. The chain for a view is chosen by leaving out each of the view's folds in turn,
+and is then fitted on them all. The views that lack one fold give that fold's held-out result, so its images
+play no part in fitting or in choosing. The view of all folds gives the chain for new images.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import wraps
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+import numpy as np
+
+import graphs
+from odgcn_cli.evaluation.bootstrap import paired_interval, resample, resampled_ap
+from odgcn_cli.evaluation.matching import match
+from odgcn_cli.progress import progress
+from odgcn_cli.refiner.chain import PAPER, STAGES, Chain, run
+from odgcn_cli.refiner.folds import FOLDS
+from odgcn_cli.refiner.priors import Priors
+from odgcn_cli.refiner.stage import Context, Lesson, Options, Stage
+from odgcn_cli.structures import Detections, Floats, GroundTruth, Ints
+
+if TYPE_CHECKING:
+    from odgcn_cli.refiner.pixels.source import Pixels
+
+View = frozenset[int]
+Plan = tuple[type[Stage], ...]
+F = TypeVar("F", bound=Callable[..., Any])
+
+ALL: View = frozenset(range(FOLDS))
+DRAWS = 255
+LEAST_GAIN = 0.0001  # of AP, as a fraction: a stage that adds less is not worth running
+TOLERATED_LOSS = 0.001  # the interval of a stage's gain must rule out a loss this large
+WITHOUT_CLASS_SCORES = 6  # one training image in this many hides them, so that frames without them work
+
+
+@dataclass(frozen=True)
+class Outcome:
+    chain: Chain  # for new images
+    fold_chains: tuple[Chain, ...]  # for the training images of each fold
+    held_out: Detections
+    shares: tuple[tuple[str, float | None], ...]  # each stage's part in the held-out gain; None if unused
+
+
+def cross_validate(
+    truth: GroundTruth, found: Detections, fold: Ints, options: Options, pixels: "Pixels | None" = None
+) -> Outcome:
+    """`found` is ranked, `truth` is in its coordinates, and `fold` has an entry for each image."""
+    forced = options.method == "odgcn"
+    kinds = [kind for kind in (PAPER if forced else STAGES) if kind.suits(options, pixels is not None)]
+    trials = _Trials(truth, found, fold, options, pixels)
+    views = [ALL, *(ALL - {k} for k in range(FOLDS))]
+    plans: dict[View, Plan] = dict.fromkeys(views, tuple(kinds) if forced else ())
+    with ThreadPoolExecutor(os.cpu_count()) as pool, progress("Training", len(kinds) + 1) as advance:
+        for kind in [] if forced else kinds:
+            advance(0, f"trying {kind.name()}")
+            fits = dict.fromkeys((view - {k}, (*plans[view], kind)) for view in views for k in view)
+            list(pool.map(trials.on_other_folds, *zip(*fits, strict=True)))
+            verdicts = list(pool.map(trials.helps, views, plans.values(), [kind] * len(views)))
+            plans |= {view: (*plans[view], kind) for view, kept in zip(views, verdicts, strict=True) if kept}
+            advance(1, "")
+        advance(0, "fitting on all images")
+        chains = pool.map(trials.chain, views, plans.values())
+
+        def held_out(stages: Sequence[type[Stage]]) -> tuple[Plan, ...]:
+            return tuple(tuple(s for s in plans[ALL - {k}] if s in stages) for k in range(FOLDS))
+
+        steps = [held_out(kinds[:n]) for n in range(len(kinds) + 1)]
+        ap = [draws[0] for draws in pool.map(trials.ap, [ALL] * len(steps), steps)]
+        chain, *fold_chains = chains
+    if not forced and not (chain.stages and ap[-1] > ap[0]):
+        return Outcome(Chain(chain.priors, ()), (), found, tuple((kind.name(), None) for kind in kinds))
+    used = {kind for plan in plans.values() for kind in plan}
+    shares = [(k.name(), float(ap[n + 1] - ap[n]) if k in used else None) for n, k in enumerate(kinds)]
+    return Outcome(chain, tuple(fold_chains), trials.held_out(ALL, steps[-1]), tuple(shares))
+
+
+def _once(method: F) -> F:
+    """Remember a method's results. Views that agree on the earlier stages then share their fits."""
+
+    @wraps(method)
+    def remembered(self: "_Trials", *args: Hashable) -> Any:
+        key = (method, args)
+        with self.locks.setdefault(key, threading.Lock()):
+            if key not in self.results:
+                self.results[key] = method(self, *args)
+        return self.results[key]
+
+    return cast(F, remembered)
+
+
+class _Trials:
+    def __init__(
+        self, truth: GroundTruth, found: Detections, fold: Ints, options: Options, pixels: "Pixels | None"
+    ) -> None:
+        self.truth, self.found, self.fold, self.options, self.pixels = truth, found, fold, options, pixels
+        given = [graph for graph in options.graphs if graph.kind == "cooccurrence"]
+        self.graph = given[0] if given else graphs.bundled_for("cooccurrence", truth.classes.names)
+        self.locks: dict[Hashable, threading.Lock] = {}
+        self.results: dict[Hashable, Any] = {}
+
+    def _within(self, view: View, image: Ints) -> Ints:
+        return np.flatnonzero(np.isin(self.fold, list(view))[image])
+
+    @_once
+    def lesson(self, view: View, plan: Plan) -> Lesson:
+        """The view's own images after the plan's stages."""
+        if plan:
+            lesson, stage = self.lesson(view, plan[:-1]), self.stage(view, plan)
+            return (
+                replace(lesson, found=run(stage.rehearse, lesson.found, lesson.context)) if stage else lesson
+            )
+        truth, found = self.truth[self._within(view, self.truth.image)], self.found
+        found = found[self._within(view, found.image)]
+        if self.options.method == "auto":
+            hidden = (found.image % WITHOUT_CLASS_SCORES == 0)[:, None]
+            alt_label, alt_score = np.where(hidden, -1, found.alt_label), np.where(hidden, 0, found.alt_score)
+            found = replace(found, alt_label=alt_label, alt_score=alt_score)
+        graph = self.graph or graphs.cooccurrence(truth.classes.names, truth.image, truth.label)
+        return Lesson(truth, found, Context(Priors.fit(truth, graph.weights), self.pixels), self.options)
+
+    @_once
+    def stage(self, view: View, plan: Plan) -> Stage | None:
+        """The plan's last stage, fitted on the view."""
+        return plan[-1].fit(self.lesson(view, plan[:-1]))
+
+    def chain(self, view: View, plan: Plan) -> Chain:
+        stages = (self.stage(view, plan[: n + 1]) for n in range(len(plan)))
+        return Chain(self.lesson(view, ()).context.priors, tuple(filter(None, stages)))
+
+    @_once
+    def on_other_folds(self, view: View, plan: Plan) -> Detections:
+        if not plan:
+            return self.found[self._within(ALL - view, self.found.image)]
+        found, stage = self.on_other_folds(view, plan[:-1]), self.stage(view, plan)
+        return run(stage.apply, found, self.lesson(view, ()).context) if stage else found
+
+    def held_out(self, view: View, plans: tuple[Plan, ...]) -> Detections:
+        """Each fold of the view, through its plan as fitted on the view's other folds."""
+        parts = []
+        for k, plan in zip(sorted(view), plans, strict=True):
+            out = self.on_other_folds(view - {k}, plan)
+            parts.append(replace(out, evidence=out.evidence[:, :0], **self._own_class_scores(out)))
+            parts[-1] = parts[-1][self.fold[out.image] == k]
+        return Detections.join(parts)
+
+    def _own_class_scores(self, found: Detections) -> dict[str, Any]:
+        given = self.found.alt_label.shape[1]
+        return {"alt_label": found.alt_label[:, :given], "alt_score": found.alt_score[:, :given]}
+
+    @_once
+    def weights(self, view: View) -> Ints:
+        """(I, 1 + DRAWS) the view's images once each, then resampled."""
+        images = self._within(view, np.arange(len(self.fold)))
+        weights = np.zeros((len(self.fold), 1 + DRAWS), np.uint8)
+        weights[images, 0], weights[images, 1:] = 1, resample(len(images), DRAWS, self.options.seed)
+        return weights
+
+    @_once
+    def ap(self, view: View, plans: tuple[Plan, ...]) -> Floats:
+        found = self.held_out(view, plans)
+        return resampled_ap(self.truth, found, match(self.truth, found), self.weights(view))
+
+    def helps(self, view: View, plan: Plan, kind: type[Stage]) -> bool:
+        before, after = self.ap(view, (plan,) * len(view)), self.ap(view, ((*plan, kind),) * len(view))
+        gain = after[0] - before[0]
+        return bool(gain > LEAST_GAIN and paired_interval(gain, before[1:], after[1:])[0] > -TOLERATED_LOSS)

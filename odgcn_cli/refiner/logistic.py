@@ -1,0 +1,38 @@
+"""Log-odds, and the straight line that a forest starts from."""
+
+import numpy as np
+
+from odgcn_cli.structures import Floats, Ints
+
+
+def logit(probability: Floats) -> Floats:
+    clipped = np.minimum(np.maximum(probability, 1e-15), 1 - 1e-15)
+    return np.log(clipped / (1 - clipped))
+
+
+def sigmoid(log_odds: Floats) -> Floats:
+    return 1 / (1 + np.exp(np.minimum(-log_odds, 700.0), dtype=np.float64))
+
+
+def fit_line(x: Floats, target: Floats, weight: Floats) -> tuple[float, float]:
+    """Slope and intercept of a logistic regression. The slope is positive, so order by x is kept."""
+    centre = np.average(x, weights=weight)
+    design = np.stack([x - centre, np.ones(len(x))])
+    line = np.array([0.0, logit(np.clip(np.average(target, weights=weight), 1e-4, 1 - 1e-4))])
+    for _ in range(12):
+        p = sigmoid(line @ design)
+        curvature = (design * (weight * p * (1 - p))) @ design.T + np.eye(2)
+        line += np.clip(np.linalg.solve(curvature, design @ (weight * (target - p))), -0.5, 0.5)
+        line[0] = max(line[0], 0.05)
+    return float(line[0]), float(line[1] - line[0] * centre)
+
+
+def class_offsets(log_odds: Floats, label: Ints, target: Floats, weight: Floats) -> Floats:
+    """For each row, the shift that calibrates its class, shrunk toward zero."""
+    shrink = 2.0
+    offset = np.zeros(label.max() + 1)
+    for _ in range(4):
+        p = sigmoid(log_odds + offset[label])
+        slope = np.bincount(label, weight * (target - p)) - shrink * offset
+        offset += np.clip(slope / (np.bincount(label, weight * p * (1 - p)) + shrink), -1, 1)
+    return offset[label]

@@ -1,0 +1,124 @@
+"""The `relabel` stage: add likely other classes for a box, each with a learned score.
+
+C: classes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from odgcn_cli.evaluation.matching import nearest, unjudged
+from odgcn_cli.refiner.candidates import SAME_OBJECT, SOURCE_ROWS, Candidates, propose
+from odgcn_cli.refiner.evidence import reasons
+from odgcn_cli.refiner.forest import Forest, Growth
+from odgcn_cli.refiner.logistic import fit_line, sigmoid
+from odgcn_cli.refiner.nms import survivors
+from odgcn_cli.refiner.priors import Priors
+from odgcn_cli.refiner.scene import Scene
+from odgcn_cli.refiner.stage import Context, Lesson, Reason, Stage
+from odgcn_cli.refiner.targets import thin, thresholds_passed
+from odgcn_cli.structures import Detections, Floats, GroundTruth
+from odgcn_cli.structures.arrays import check_shape, pairs_with_equal_key, rank_within
+from odgcn_cli.structures.boxes import iou
+
+GROWTH = Growth(trees=100, leaves=16, rate=0.1, l2=10, feature_share=0.4, random_cuts=True)
+MOST_MISSES = 40_000
+GROUPS = 4
+GROWTH_FACTOR, FULL_IMAGE = 3, 100  # an image gets at most 3 times its rows, and does not grow past 100
+
+
+class Relabel(Stage, frozen=True):
+    confusion: Floats  # (C, C) how often a doubtful row of one class lies on an object of another
+    line: tuple[float, float]  # calibrates a candidate's promise; the forest adds to it
+    forest: Forest
+
+    def __post_init__(self) -> None:
+        check_shape("confusion", self.confusion, (len(self.confusion),) * 2)
+
+    @classmethod
+    def fit(cls, lesson: Lesson) -> Self | None:
+        found, truth, priors, seed = lesson.found, lesson.truth, lesson.context.priors, lesson.options.seed
+        objects = truth[~truth.crowd]
+        found_already = np.zeros(len(objects) + 1)  # the last is for "no object"
+        target, overlap = nearest(objects, found)
+        np.maximum.at(found_already, target, thresholds_passed(overlap))
+        sources = found[rank_within(found.image, found.score) < SOURCE_ROWS]
+        images = np.unique(found.image)
+        if len(images) < GROUPS:
+            return None
+
+        parts = []
+        for group in range(GROUPS):  # a candidate's confusion comes from other images, as it will in use
+            part = found[np.isin(found.image, images[group::GROUPS])]
+            others = sources[~np.isin(sources.image, images[group::GROUPS])]
+            offer = propose(Scene(part, priors), _confusion(others, objects, priors))
+            added = replace(part[offer.row], label=offer.label)
+            target, overlap = nearest(objects, added)
+            gain = (thresholds_passed(overlap) - found_already[target]).clip(min=0)
+            judged = (gain > 0) | ~unjudged(truth, added)
+            rows, weight = thin(np.where(gain > 0, 1e3, 1.0) * judged, MOST_MISSES // GROUPS, seed)
+            columns = {name: column[rows] for name, column in offer.features.items()}
+            parts.append((columns, gain[rows], weight * priors.rarity(offer.label[rows], 0.4)))
+        features = {name: np.concatenate([part[0][name] for part in parts]) for name in parts[0][0]}
+        gain, weight = (np.concatenate([part[k] for part in parts]) for k in (1, 2))  # type: ignore[misc]
+        if np.count_nonzero(gain) < 3:
+            return None
+        weight /= weight[gain > 0].mean()
+        slope, intercept = fit_line(features["promise"], gain, weight)
+        start = slope * features["promise"] + intercept
+        forest = Forest.fit(features, gain, weight, start, "cross_entropy", GROWTH, seed)
+        return cls(_confusion(sources, objects, priors), (slope, intercept), forest)
+
+    def apply(self, found: Detections, context: Context) -> Detections:
+        scene = Scene(found, context.priors)
+        offer = propose(scene, self.confusion)
+        score = sigmoid(self._log_odds(offer))
+        new = np.flatnonzero(
+            survivors(found.image[offer.row], offer.label, scene.xyxy[offer.row], score, SAME_OBJECT)
+        )
+        row = np.concatenate([np.arange(len(found)), offer.row[new]])
+        label, score = (
+            np.concatenate([found.label, offer.label[new]]),
+            np.concatenate([found.score, score[new]]),
+        )
+
+        counts, slot = scene.counts, scene.slot[row]
+        room = np.maximum(counts, np.minimum(GROWTH_FACTOR * counts, FULL_IMAGE))
+        # Only where an image is full may a likelier row take the place of one of its weakest.
+        safe = (scene.rank < SOURCE_ROWS) | (found.score > 0.05) | (counts[scene.slot] < FULL_IMAGE)
+        worth = score * context.priors.rarity(label, 0.5)
+        worth[: len(found)][safe] = np.inf
+        keep = np.flatnonzero(rank_within(slot, worth) < room[slot])
+        return replace(found[row[keep]], label=label[keep], score=score[keep])
+
+    def explain(
+        self, found: Detections, context: Context, names: Sequence[str]
+    ) -> dict[tuple[int, int], list[Reason]]:
+        scene = Scene(found, context.priors)
+        offer = propose(scene, self.confusion)
+        parts = self.forest.attribute(offer.features)
+        promise = offer.features["promise"]
+        # An added row has no score to start from, so its evidence is measured from the image's usual offer.
+        parts["promise"] += self.line[0] * (promise - promise.sum() / max(len(promise), 1))
+        return reasons(scene, offer.row, offer.label, parts, None, names)
+
+    def _log_odds(self, offer: Candidates) -> Floats:
+        return self.line[0] * offer.features["promise"] + self.line[1] + self.forest.predict(offer.features)
+
+
+def _confusion(found: Detections, objects: GroundTruth, priors: Priors) -> Floats:
+    """Counted mistakes, filled in by the reverse mistakes and by which classes keep the same company."""
+    classes = len(priors.count)
+    row, box = pairs_with_equal_key(found.image, objects.image)
+    wrong = found.label[row] != objects.label[box]
+    row, box = row[wrong], box[wrong]
+    fit = thresholds_passed(iou(found.xywh[row], objects.xywh[box]))
+    seen = np.bincount(found.label[row] * classes + objects.label[box], fit, classes**2).reshape(classes, -1)
+    doubt = np.bincount(found.label, 1 - found.score, classes)[:, None]
+    guess = np.sqrt(priors.count + 1.0) * (priors.likeness**4 + 0.01)
+    np.fill_diagonal(guess, 0)
+    guess *= (seen.sum() + 1) / (doubt.sum() + 1) / (guess.sum(axis=1, keepdims=True) + 1e-9)
+    mirrored = seen.T * np.minimum(1, doubt / (doubt.T + 1))
+    return ((seen + 0.3 * mirrored + 30 * guess) / (1.3 * doubt + 30) + 1e-7).astype(np.float32)

@@ -1,0 +1,96 @@
+"""The `rescore` stage: a row's new score is its expected COCO match rate."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from odgcn_cli.refiner.evidence import reasons
+from odgcn_cli.refiner.forest import Features, Forest, Growth
+from odgcn_cli.refiner.logistic import class_offsets, fit_line, logit, sigmoid
+from odgcn_cli.refiner.neighbours import SPREAD
+from odgcn_cli.refiner.scene import Scene
+from odgcn_cli.refiner.stage import Context, Lesson, Reason, Stage
+from odgcn_cli.refiner.targets import match_rate, thin
+from odgcn_cli.structures import Detections, Floats
+
+GROWTH = Growth(trees=200, leaves=24, rate=0.06, l2=30, feature_share=0.35, random_cuts=True)
+MOST_ROWS = 40_000
+RARITY = 0.35
+
+
+class Rescore(Stage, frozen=True):
+    changes_only_scores = True
+
+    line: tuple[float, float]  # calibrates the old log-odds; the forest adds to it
+    forest: Forest
+
+    @classmethod
+    def fit(cls, lesson: Lesson) -> Self | None:
+        found, priors, seed = lesson.found, lesson.context.priors, lesson.options.seed
+        target, counts = match_rate(lesson.truth, found)
+        if not target.any():
+            return None
+        # Most rows of a low-floor file are near zero, and all alike.
+        rows, weight = thin(np.sqrt(found.score + 1e-6) * (counts > 0), MOST_ROWS, seed)
+        target, label = target[rows], found.label[rows]
+        weight *= counts[rows] * priors.rarity(label, RARITY)
+        weight /= np.average(weight, weights=found.score[rows] + 1e-6)
+        features = {name: column[rows] for name, column in _features(Scene(found, priors)).items()}
+        slope, intercept = fit_line(_tamed(features["score"]), target, weight)
+        start = slope * _tamed(features["score"]) + intercept
+        # A shift of a whole class cannot change AP, so the trees are spared from learning one.
+        start += class_offsets(start, label, target, weight)
+        forest = Forest.fit(features, target, weight, start, "cross_entropy", GROWTH, seed)
+        return cls((slope, intercept), forest)
+
+    def apply(self, found: Detections, context: Context) -> Detections:
+        features = _features(Scene(found, context.priors))
+        return replace(found, score=sigmoid(self._start(features) + self.forest.predict(features)))
+
+    def explain(
+        self, found: Detections, context: Context, names: Sequence[str]
+    ) -> dict[tuple[int, int], list[Reason]]:
+        scene = Scene(found, context.priors)
+        features = _features(scene)
+        parts = self.forest.attribute(features)
+        change = self._start(features) + self.forest.predict(features) - scene.log_odds
+        return reasons(scene, np.arange(len(found)), found.label, parts, change, names)
+
+    def _start(self, features: Features) -> Floats:
+        return self.line[0] * _tamed(features["score"]) + self.line[1]
+
+
+def _tamed(log_odds: Floats) -> Floats:
+    """Keeps scores of exactly 0 or 1 from steering the line, and keeps their order."""
+    return 10 * np.arcsinh(log_odds / 10)
+
+
+def _features(scene: Scene) -> Features:
+    found, near, everything = scene.found, scene.neighbours.features, slice(None)
+    score = found.score + 1e-9
+    centre = (scene.xyxy[:, :2] + scene.sides / 2) / scene.extent
+    room = scene.gaps / np.tile(scene.sides, 2)
+    spread = scene.neighbours.votes[:, SPREAD]
+    features = {
+        **scene.own_features(),
+        **scene.class_features(everything, found.label),
+        **scene.company_features(everything, found.label),
+        **near,
+        **{f"centre_{axis}": column for axis, column in zip("xy", centre.T, strict=True)},
+        **{f"room_{e}": column for e, column in enumerate(room.T)},
+        **{f"support_spread_{e}": column for e, column in enumerate(spread.T)},
+        "support_spread": spread.sum(axis=1),
+        "support_ratio": near["support_any"] / score,
+        "weaker_ratio": near["weaker_iou_sum"] / score,
+        "peer_margin": scene.log_odds - logit(near["peer_best"].astype(float)),
+        "rival_margin": scene.log_odds - logit(near["rival_score"].astype(float)),
+        "rival_share": score / (score + near["rival_sum"]),
+    }
+    if found.alt_label.shape[1]:
+        others = np.where(found.alt_label == found.label[:, None], 0, found.alt_score)
+        features["alternative_best"] = others.max(axis=1) / score
+        features["alternative_sum"] = others.sum(axis=1)
+        features["alternative_given"] = found.alt_score[:, 0] > 0
+    return features

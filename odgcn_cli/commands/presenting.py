@@ -64,8 +64,8 @@ def present(
     from odgcn_cli.report import terminal
     from odgcn_cli.report.class_csv import class_csv
 
-    terminal.show(summary, title, note)
-    files, more = {}, {}
+    files: dict[Path, str] = {}
+    more = {}
     if html:
         from odgcn_cli.evaluation.diagnostics import diagnose
         from odgcn_cli.report.page import render
@@ -80,5 +80,6 @@ def present(
     for path, text in files.items():
         with replacing(path) as scratch:
             scratch.write_text(text, encoding="utf-8", errors="replace", newline="")
+    terminal.show(summary, title, note)  # last, so that a closed pipe cannot cost the files
     if html:
         log.info("The full report is in %s.", html)

@@ -19,6 +19,7 @@ from odgcn_cli.structures import Detections, GroundTruth, Id
 
 Verdict = Literal["gain", "loss", "unclear", "unchanged", "too_few_images"]
 FEWEST_IMAGES = 20  # with fewer, a bootstrap's interval is far too narrow to give a verdict on
+SMALLEST = 0.00005  # less than this prints as 0.00 points
 
 
 class Gain(msgspec.Struct, frozen=True):
@@ -182,7 +183,7 @@ def _verdict(gain: Gain, before: Detections, after: Detections, n_images: int) -
         return "unchanged"
     if n_images < FEWEST_IMAGES or gain.low is None or gain.high is None:
         return "too_few_images"
-    return "gain" if gain.low > 0 else "loss" if gain.high < 0 else "unclear"
+    return "gain" if gain.low > SMALLEST else "loss" if gain.high < -SMALLEST else "unclear"
 
 
 def _classes(truth: GroundTruth, sides: Sequence[Side]) -> tuple[ClassFigures, ...]:

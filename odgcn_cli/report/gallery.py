@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 PICTURES_A_GROUP = 3
 LONG_SIDE = 640
 MOST_LABELS = 8
+MOST_BOXES = 300
 LONGEST_NAME = 24
 SUFFIX = {
     "class": ", wrong class",
@@ -80,7 +81,7 @@ def _picture(kept: list[Scored], image: int, name: str, path: Path) -> Picture:
     photo.thumbnail((LONG_SIDE, LONG_SIDE))
     photo.save(jpeg := io.BytesIO(), "JPEG", quality=70)
     marks = [_marks(scored, image) for scored in kept]
-    line = max(size[0], 0.9 * size[1]) / 25
+    line = max(size[0], 0.9 * size[1]) / 27
     views = [_view(mine, marks[1 - side] if marks[1:] else [], line, size) for side, mine in enumerate(marks)]
     return Picture(name, base64.b64encode(jpeg.getvalue()).decode(), size, line, views)
 
@@ -123,4 +124,5 @@ def _view(
     spots = label_spots(labelled, widths, line, size)
     right, wrong, lost = (sum(box.colour == colour for box in boxes) for colour in (GREEN, RED, AMBER))
     labels = [(box, *spot, width) for box, spot, width in zip(labelled, spots, widths, strict=True)]
-    return View(f"{right} right, {wrong} wrong, {lost} missed", boxes, labels)
+    drawn = sorted(boxes, key=lambda box: not box.label)[:MOST_BOXES][::-1]  # labelled ones on top
+    return View(f"{right} right, {wrong} wrong, {lost} missed", drawn, labels)

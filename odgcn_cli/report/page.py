@@ -12,7 +12,7 @@ from odgcn_cli.report.gallery import gallery
 ERRORS = {
     "class": ("Wrong class", "on an object of another class"),
     "location": ("Misplaced", "right class, but IoU 0.1 to 0.5"),
-    "duplicate": ("Duplicate", "on an object that is already found"),
+    "duplicate": ("Duplicate", "on an object already found"),
     "background": ("Background", "any other wrong box"),
     "missed": ("Missed", "an object that no box finds"),
 }

@@ -34,7 +34,7 @@ def signed(fraction: float | None) -> str:
 
 
 def score(threshold: float) -> str:
-    return f"{threshold:.3g}"
+    return f"{threshold:.3g}" if threshold < 0.99 else f"{threshold:.6g}"
 
 
 def count(n: int, noun: str) -> str:

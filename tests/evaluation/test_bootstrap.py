@@ -1,0 +1,62 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+
+from odgcn_cli.evaluation.bootstrap import class_ap, paired_interval, resample, resampled_ap
+from odgcn_cli.evaluation.matching import match
+from odgcn_cli.evaluation.summary import summarize
+from odgcn_cli.structures import Detections
+from tests.evaluation.cases import awkward, defined, make_truth, pycocotools, simulate
+
+
+@given(awkward())
+def test_class_ap_is_pycocotools(case):
+    truth, found = case
+    expected = pycocotools(truth, found, [100]).eval["precision"][..., 0, 0].mean(axis=(0, 1))
+    ap = class_ap(truth, found, match(truth, found))
+    assert np.nan_to_num(ap, nan=-1) == pytest.approx(expected, abs=1e-9)
+
+
+@given(awkward())
+def test_a_draw_is_pycocotools_on_the_repeated_images(case):
+    truth, found = case
+    # Copies of an image interleave differently with other rows of the same score, so part those first.
+    found = replace(found, score=0.9 * found.score + np.arange(len(found)) / 10_000)
+    weights = resample(len(truth.images), draws=2, seed=len(found))
+    for draw, ap in zip(weights.T, resampled_ap(truth, found, match(truth, found), weights), strict=True):
+        images = np.repeat(np.arange(len(draw)), draw)
+        new, boxes = np.nonzero(images[:, None] == truth.image)
+        part = truth[boxes]
+        drawn = make_truth(
+            new, part.label, part.xywh, part.crowd, n_images=len(draw), names=truth.classes.names
+        )
+        new, rows = np.nonzero(images[:, None] == found.image)
+        copies = Detections.of(new, found.label[rows], found.xywh[rows], found.score[rows])
+        expected = defined(pycocotools(drawn, copies, [100]).eval["precision"][..., 0, 0])
+        assert np.isnan(ap) if expected is None else ap == pytest.approx(expected, abs=1e-9)
+
+
+def test_draws_follow_the_seed_and_keep_the_size():
+    weights = resample(50, draws=300, seed=1)
+    assert (weights.sum(axis=0) == 50).all()
+    assert (weights == 0).mean() == pytest.approx(1 / np.e, abs=0.02)
+    assert np.array_equal(weights, resample(50, draws=300, seed=1))
+    assert not np.array_equal(weights, resample(50, draws=300, seed=2))
+
+
+def test_the_interval_is_paired():
+    before = np.random.default_rng(0).normal(0.3, 0.1, 1000)
+    low, high = paired_interval(0.01, before, before + np.linspace(0.009, 0.011, 1000))
+    assert (low, high) == pytest.approx((0.00905, 0.01095))
+
+
+def test_the_interval_is_as_wide_as_gains_really_vary():
+    gains = []
+    for seed in range(40):
+        truth, rescored = simulate(60, seed=seed)
+        gains.append(summarize(truth, rescored(0.5), rescored(0.5, noise_seed=1)).gain)
+    assert sum(gain.low <= 0 <= gain.high for gain in gains) >= 35  # equal skill: the true gain is zero
+    width = np.mean([gain.high - gain.low for gain in gains])
+    assert width == pytest.approx(2 * 1.96 * np.std([gain.AP for gain in gains]), rel=0.3)

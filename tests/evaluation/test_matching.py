@@ -1,0 +1,41 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from odgcn_cli.evaluation import matching
+from odgcn_cli.evaluation.matching import match, nearest
+from odgcn_cli.structures.boxes import iou
+from tests.evaluation.cases import awkward, pycocotools, simulate
+
+
+@given(awkward(), st.sampled_from([2, 100]))
+def test_every_verdict_is_pycocotools(case, cap):
+    truth, found = case
+    hit, ignored = np.zeros((len(found), 10), bool), np.ones((len(found), 10), bool)
+    for cell in filter(None, pycocotools(truth, found, [cap]).evalImgs):
+        if cell["aRng"] == [0, 1e10]:
+            rows = np.array(cell["dtIds"], int) - 1
+            ignored[rows] = cell["dtIgnore"].T
+            hit[rows] = (cell["dtMatches"].T > 0) & ~ignored[rows]
+    matches = match(truth, found, cap)
+    assert np.array_equal(matches.hit, hit)
+    assert np.array_equal(matches.ignored, ignored)
+
+
+@given(awkward(), st.booleans())
+def test_nearest_is_the_best_of_all_pairs(case, same_class):
+    truth, found = case
+    table = iou(found.xywh[:, None], truth.xywh, truth.crowd) * (found.image[:, None] == truth.image)
+    if same_class:
+        table *= found.label[:, None] == truth.label
+    index, overlap = nearest(truth, found, same_class)
+    assert np.array_equal(overlap, table.max(axis=1))
+    assert np.array_equal(index < 0, overlap == 0)
+    assert np.array_equal(table[np.arange(len(found)), index], overlap)
+
+
+def test_working_in_pieces_changes_nothing(monkeypatch):
+    truth, rescored = simulate(10)
+    whole = nearest(truth, rescored(1))
+    monkeypatch.setattr(matching, "PAIRS_AT_ONCE", 12)
+    assert np.array_equal(nearest(truth, rescored(1)), whole)

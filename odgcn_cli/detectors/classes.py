@@ -19,8 +19,8 @@ LISTED = 10
 def join_classes(own: dict[int, str], ids: Sequence[Id | None], names: Sequence[str]) -> dict[int, int]:
     """The position in `names` for each of the detector's labels that has one."""
     if _go_by_number(own, names):
-        if len(own) == len(names):
-            return {label: position for position, label in enumerate(own)}
+        if len(labels := labels_for(own, len(names))) == len(names):
+            return {label: position for position, label in enumerate(labels)}
         joined = {
             label: int(place) for label, place in zip(own, positions(own, ids), strict=True) if place >= 0
         }
@@ -37,6 +37,12 @@ def join_classes(own: dict[int, str], ids: Sequence[Id | None], names: Sequence[
         ):
             joined[labels[index]] = position
     return joined
+
+
+def labels_for(own: dict[int, str], classes: int) -> list[int]:
+    """The detector's labels, less a nameless label 0 if that is one too many: it was kept for the background."""
+    spare = len(own) == classes + 1 and _PLACEHOLDER.fullmatch(own.get(0, ""))
+    return [label for label in own if label or not spare]
 
 
 def report_join(own: dict[int, str], names: Sequence[str], joined: dict[int, int], owner: str) -> None:

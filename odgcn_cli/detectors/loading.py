@@ -8,6 +8,7 @@ from importlib.util import find_spec
 import msgspec
 import torch
 
+from odgcn_cli.detectors.classes import labels_for
 from odgcn_cli.detectors.interface import Detector
 from odgcn_cli.detectors.settings import DetectorSettings, Family, Overrides
 from odgcn_cli.detectors.specs import family_of
@@ -34,19 +35,20 @@ def load_detector(
     if family is None:
         raise InputError(
             f"{spec} is not a detector. Give Ultralytics weights (best.pt), a torchvision builder or "
-            "checkpoint (fasterrcnn_resnet50_fpn_v2, model.pth), a Hugging Face model (facebook/detr-resnet-50) "
-            "or a folder from `odgcn hkrm train`."
+            "checkpoint (fasterrcnn_resnet50_fpn_v2, model.pth), a Hugging Face model "
+            "(facebook/detr-resnet-50) or a folder from `odgcn hkrm train`."
         )
     detector = _adapter(family)(spec, _filled_in(asked, stored, family) if stored else asked, device)
     settings = detector.settings
     _warn_of_unused(asked, settings)
     names = stored.class_names if stored and stored.digest == settings.digest else settings.class_names
     if asked.class_names:
-        if len(asked.class_names) != len(names):
+        labels = labels_for(names, len(asked.class_names))
+        if len(asked.class_names) != len(labels):
             raise InputError(
                 f"--class-names has {len(asked.class_names)} names; {spec} has {len(names)} classes."
             )
-        names = dict(zip(names, asked.class_names, strict=True))
+        names = dict(zip(labels, asked.class_names, strict=True))
     detector.settings = msgspec.structs.replace(settings, class_names=names)
     if stored:
         _warn_of_changes(stored, settings)

@@ -31,7 +31,7 @@ class TorchvisionDetector(Detector):
             names, self._class_ids = dict(enumerate(classes.names, 1)), classes.ids
         else:
             model, names = build_detector(spec)
-            self._class_ids = tuple(names)
+            self._class_ids = ()
         transform = model.transform
         self.settings = DetectorSettings(
             family="finetuned" if finetuned else "torchvision",
@@ -47,7 +47,7 @@ class TorchvisionDetector(Detector):
 
     @property
     def class_ids(self) -> Sequence[Id]:
-        return self._class_ids
+        return self._class_ids or super().class_ids
 
     def prepare(self, image: Image) -> Tensor:
         return pil_to_tensor(image)

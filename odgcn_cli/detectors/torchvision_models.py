@@ -57,7 +57,11 @@ def _from_checkpoint(path: Path, builders: list[str]) -> tuple[nn.Module, dict[i
     model = _untrained(name, outputs, state)
     model.load_state_dict(state)
     coco = models.detection.FasterRCNN_ResNet50_FPN_Weights.DEFAULT.meta["categories"]
-    return model.eval(), _by_label(coco if outputs == len(coco) else [str(i) for i in range(outputs)])
+    if outputs == len(coco):
+        return model.eval(), _by_label(coco)
+    # These two score each label apart and need no background, so some users' label 0 is a class.
+    first = 0 if name.startswith(("retinanet", "fcos")) else 1
+    return model.eval(), {label: str(label) for label in range(first, outputs)}
 
 
 def _read_state(path: Path) -> State:

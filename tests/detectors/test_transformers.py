@@ -1,0 +1,66 @@
+import gzip
+import json
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from PIL import Image
+
+from odgcn_cli.structures.boxes import iou
+
+
+def untrained(kind):
+    torch.manual_seed(0)
+    backbone = transformers.ResNetConfig(
+        embedding_size=8, hidden_sizes=[8] * 4, depths=[1] * 4, layer_type="basic", out_features=["stage4"]
+    )
+    config = getattr(transformers, f"{kind}Config")(
+        backbone_config=backbone,
+        id2label=dict(enumerate("abcdefg")),
+        d_model=32,
+        num_queries=10,
+        init_std=0.3,
+        **{f"{part}_layers": 1 for part in ("encoder", "decoder")},
+        **{f"{part}_ffn_dim": 16 for part in ("encoder", "decoder")},
+    )
+    processor = getattr(transformers, f"{kind}ImageProcessor")(
+        size={"shortest_edge": 64, "longest_edge": 128}
+    )
+    return getattr(transformers, f"{kind}ForObjectDetection")(config).eval(), processor
+
+
+@pytest.mark.parametrize("kind", ["Detr", "ConditionalDetr"])  # softmax, and a sigmoid for each class
+def test_rows_equal_the_librarys_own_post_processing(kind, pictures, tmp_path, detect, assert_rows):
+    model, processor = untrained(kind)
+    model.save_pretrained(tmp_path / "model")
+    processor.save_pretrained(tmp_path / "model")
+    rows = [row for row in detect(tmp_path / "model", pictures) if row["image_id"] == 2]
+    image = Image.open(pictures / "2.png")
+    with torch.inference_mode():
+        outputs = model(**processor(image, return_tensors="pt"))
+    [own] = processor.post_process_object_detection(outputs, 0.001, [image.size[::-1]])
+    scores = outputs.logits[0].softmax(-1)[:, :-1] if kind == "Detr" else outputs.logits[0].sigmoid()
+    query = (scores[:, own["labels"]] - own["scores"]).abs().argmin(0)
+    assert_rows(rows, own["boxes"], own["scores"], own["labels"], scores[query])
+
+
+def test_a_model_without_trained_heads_is_refused(pictures, tmp_path, refused):
+    model, processor = untrained("Detr")
+    processor.save_pretrained(tmp_path / "model")
+    assert "cannot be loaded as a Hugging Face object detector" in refused(tmp_path / "model", pictures)
+    model.model.save_pretrained(tmp_path / "model")
+    assert "is not a trained detector" in refused(tmp_path / "model", pictures)
+
+
+def test_detr_reproduces_its_reference_detections(data, hub_model, detect):
+    name, image = hub_model("facebook/detr-resnet-50"), data / "coco/images/000000000139.jpg"
+    rows = detect(name, image, "--floor", 0.5)
+    reference = json.loads(gzip.decompress((data / "coco/detections/detr-r50.json.gz").read_bytes()))
+    confident = [row for row in reference if row["image_id"] == 139 and row["score"] > 0.52]
+    assert len(confident) > 10
+    for expected in confident:
+        overlap = iou(np.array(expected["bbox"]), np.array([row["bbox"] for row in rows]))
+        row = rows[overlap.argmax()]
+        assert overlap.max() > 0.97 and row["category_id"] == expected["category_id"]
+        assert row["score"] == pytest.approx(expected["score"], abs=0.02)

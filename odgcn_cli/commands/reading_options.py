@@ -46,7 +46,9 @@ ImageIds = Annotated[
 ]
 Scores = Annotated[
     str | None,
-    typer.Option("--scores", metavar="SCALE", help="The detections' scores: fraction, percent or logit."),
+    typer.Option(
+        "--score-scale", metavar="SCALE", help="The detections' scores: fraction, percent or logit."
+    ),
 ]
 CoveredOnly = Annotated[
     bool,

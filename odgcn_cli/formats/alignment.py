@@ -47,7 +47,7 @@ def align(
     if not len(truth):
         raise InputError("The ground truth has no boxes, so there is nothing to score or to learn from.")
     scores = stated.score_scale() or apparent_score_scale(file)
-    check_scores(file, scores, "If that is meant, pass --scores percent or --scores logit.")
+    check_scores(file, scores, "If that is meant, pass --score-scale percent or --score-scale logit.")
     placement = place(file, truth, stated, like.placement if like else None)
     file.check_boxes_an_image()
     classes = match_classes(

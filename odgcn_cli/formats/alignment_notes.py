@@ -48,7 +48,7 @@ def say_how_it_is_read(
         unit = ", normalised to 0..1" if reading.normalised else ""
         parts.append(f"boxes as {LAYOUT_WORDS[reading.layout]}{unit} (--boxes {reading.boxes})")
     if not stated.scores and reading.scores != usual.scores:
-        parts.append(f"scores as {reading.scores} (--scores {reading.scores})")
+        parts.append(f"scores as {reading.scores} (--score-scale {reading.scores})")
     if parts and len(file):
         log.info("Reading %s with %s.", file.path, "; ".join(parts))
 

@@ -106,6 +106,13 @@ class _Matcher:
         if chosen is plain:
             if not trusted:
                 self.question(plain, best, votes)
+            if (support := votes.support(plain.labels)) < total / 4 and total >= (
+                ONE_SIDED if support else 2
+            ):
+                log.warning(
+                    f"Few boxes of {self.file.path} have the class of the object that they lie on, and no "
+                    "other numbering fits clearly better. If the classes are misread, pass --class-ids."
+                )
             return plain
         rivals = [each for each in options if self.rivals(votes, best, each)]
         if rivals or (complete and 2 * votes.support(best.labels) <= total):
@@ -113,22 +120,16 @@ class _Matcher:
         return best
 
     def question(self, plain: ClassMatch, best: ClassMatch, votes: Votes) -> None:
-        """Nothing clearly beats the plain reading. Stop, or warn, if there is still reason to distrust it."""
+        """Nothing clearly beats the plain reading. Stop, or warn, if another still has a lead."""
         wins, losses = votes.contest(best.labels, plain.labels)
-        total, support = int(votes.count.sum()), votes.support(plain.labels)
         knows_more = self.explained(best) - self.explained(plain)
         knows_all = knows_more > 0 and self.explained(best) == self.used.sum()
-        if (knows_all and support + wins > 0) or (knows_more >= 0 and raises_doubt(wins, losses)):
+        if (knows_all and votes.support(best.labels)) or (knows_more >= 0 and raises_doubt(wins, losses)):
             raise self.unclear(votes, [best, plain])
         if knows_more >= 0 and wins and not losses:
             log.warning(
                 f"{self.file.path} is read with the ground truth's class ids, though `--class-ids "
                 f"{best.rule}` fits one box more. Pass that, or `--class-ids id`, to settle it."
-            )
-        elif support < total / 4 and total >= (ONE_SIDED if support else 2):
-            log.warning(
-                f"Few boxes of {self.file.path} have the class of the object that they lie on, and no "
-                "other numbering fits clearly better. If the classes are misread, pass --class-ids."
             )
 
     def rivals(self, votes: Votes, best: ClassMatch, other: ClassMatch) -> bool:
@@ -145,7 +146,7 @@ class _Matcher:
         displaced = alone | chained
         category, label, count = votes.category[displaced], votes.label[displaced], votes.count[displaced]
         vacant = (base.labels[category] < 0) & ~np.isin(label, base.labels[self.used])
-        wholesale = len(category) > max(np.count_nonzero(votes.held(base.labels) >= DOMINANCE), FEW_CLASSES)
+        wholesale = len(category) > max(int((votes.held(base.labels) >= DOMINANCE).sum()), FEW_CLASSES)
         sure = chained[displaced] | vacant | (count >= ONE_SIDED) | wholesale
         for place, true in zip(category[~sure].tolist(), label[~sure].tolist(), strict=True):
             log.warning(

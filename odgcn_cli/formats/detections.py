@@ -15,8 +15,8 @@ def read_detections(path: Path) -> DetectionFile:
     """Read COCO results, JSON Lines or a COCO data set with scores (gzip too), or a folder of YOLO text."""
     file = read_yolo_results(path) if path.is_dir() else read_coco_results(path)
     if not -MAX_COORDINATE < file.boxes.min(initial=0) <= file.boxes.max(initial=0) < MAX_COORDINATE:
-        wild = ~(np.abs(file.boxes) < MAX_COORDINATE).all(axis=1)
+        wild = ~np.all(np.abs(file.boxes) < MAX_COORDINATE, axis=1)
         file.refuse_rows(wild, "has a box that is NaN, infinite or absurdly large: {box}.")
     file.refuse_rows(~np.isfinite(file.score), "has a score that is not finite: {score}.")
-    file.refuse_rows(~np.isfinite(file.alt_score).all(axis=1), "has a class score that is not finite.")
+    file.refuse_rows(~np.all(np.isfinite(file.alt_score), axis=1), "has a class score that is not finite.")
     return file

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 import numpy as np
@@ -40,7 +40,7 @@ class JsonRows:
     def blocks(self, row_type: type[T]) -> Iterator[list[T]]:
         """The rows in order. A ValidationError's path counts from the start of its block."""
         lines = self.shape == "lines"
-        decoder = msgspec.json.Decoder(row_type if lines else list[row_type], strict=False)  # type: ignore[valid-type]
+        decoder: Any = msgspec.json.Decoder(row_type if lines else list[row_type], strict=False)  # type: ignore[valid-type]
         key = FIRST_KEY.match(self.text, self.start)
         gap = re.compile(
             rb"\}(\s*+%b\s*+)\{\s*%b" % (b"" if lines else b",", re.escape(key[1]) if key else b"")
@@ -51,7 +51,7 @@ class JsonRows:
             end, resume = cut.span(1) if cut else (self.stop, self.stop)
             block = view[start:end]
             try:
-                rows = decoder.decode_lines(block) if lines else decoder.decode(b"[%b]" % block)
+                rows = decoder.decode_lines(block) if lines else decoder.decode(b"".join((b"[", block, b"]")))
             except msgspec.DecodeError as error:
                 if cut:  # which may lie inside a row: a block parses only if it ends between two
                     size = 2 * (end - start)

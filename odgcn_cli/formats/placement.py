@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 SAMPLE = 600  # confident boxes
 MARGIN = 0.1  # of IoU, by which a box must fit one reading better than another to count for it
+YOLO_BOXES: tuple[Layout, bool] = ("cxcywh", True)
 ENOUGH_IMAGES = 10  # to tell a fit from chance
 
 
@@ -50,7 +51,7 @@ class Placement:
     def confident_rows(self, file: DetectionFile, truth: GroundTruth, most: int) -> Ints:
         """The best rows on joined images: at most `most`, and not many more than there are objects."""
         rows = np.flatnonzero((self.join >= 0)[file.image])
-        most = min(most, max(2 * np.count_nonzero(np.isin(truth.image, self.join)), 20))
+        most = min(most, max(2 * int(np.isin(truth.image, self.join).sum()), 20))
         return rows if len(rows) <= most else rows[np.argpartition(-file.score[rows], most)[:most]]
 
     def nearest_objects(self, file: DetectionFile, truth: GroundTruth, rows: Ints) -> tuple[Ints, Floats]:
@@ -65,7 +66,7 @@ class Placement:
 
 def place(file: DetectionFile, truth: GroundTruth, stated: Stated, like: Placement | None) -> Placement:
     """The plain reading, or that of `like`, unless another clearly fits better."""
-    given = ("cxcywh", True) if file.is_yolo and not stated.boxes else stated.box_convention()
+    given = YOLO_BOXES if file.is_yolo and not stated.boxes else stated.box_convention()
     normalised = given[1] if given else looks_normalised(file) and bool(truth.xywh.max() > UNIT_REACH)
     usual: Layout = like.layout if like else "xywh"
     layouts = [given[0]] if given else sorted(LAYOUTS, key=lambda layout: layout != usual)
@@ -78,7 +79,7 @@ def place(file: DetectionFile, truth: GroundTruth, stated: Stated, like: Placeme
         return [Placement(rule, joins[rule], layout, normalised) for rule in joins for layout in layouts]
 
     join = join_images(file, truth.images, first_rule)
-    joined = np.count_nonzero(join >= 0)
+    joined = int(np.count_nonzero(join >= 0))
     if stated.image_ids and not joined:
         raise _nothing_fits(file, truth, joined)
     if not stated.image_ids:
@@ -101,7 +102,7 @@ def _nearly_consecutive(truth: GroundTruth) -> bool:
 def _joins(file: DetectionFile, truth: GroundTruth, first_rule: str) -> dict[str, Ints]:
     """The distinct joins that find some image, the most natural first."""
     joins = {rule: join_images(file, truth.images, rule) for rule in dict.fromkeys([first_rule, *RULES])}
-    counts = {rule: np.count_nonzero(join >= 0) for rule, join in joins.items()}
+    counts = {rule: int(np.count_nonzero(join >= 0)) for rule, join in joins.items()}
 
     def unnatural(rule: str) -> tuple[bool, bool, int]:
         return rule in UNPROVEN and rule != first_rule, rule == "number" != first_rule, -counts[rule]
@@ -149,7 +150,7 @@ class _Trial:
         challenged = raises_doubt(wins, losses) or (suspect and wins > losses)
         choice = self.best if challenged else 0
         chosen = self.options[choice]
-        plain_joined = np.count_nonzero(self.options[0].join >= 0)
+        plain_joined = len(self.options[0].covered)
         if not (chosen.join >= 0).any():
             raise _nothing_fits(file, truth, 0)
         by_chance = self._fits_by_chance(choice)
@@ -173,11 +174,12 @@ class _Trial:
         chosen, landed = self.options[option], self.landed(option)
         image = chosen.join[self.file.image[self.rows]]
         joined = np.flatnonzero(chosen.join >= 0)
+        mostly_landed = 2 * landed >= np.count_nonzero(image >= 0)
         if len(np.unique(image[image >= 0])) < ENOUGH_IMAGES:
             # Too few to judge, unless they are a sliver of both sides: ids that coincide by accident.
             sliver = len(joined) < min(len(chosen.join), len(self.truth.images)) / 2
-            return sliver and landed < np.count_nonzero(image >= 0) / 2
-        if landed >= np.count_nonzero(image >= 0) / 2:  # under a fixed camera, other images would fit too
+            return sliver and not mostly_landed
+        if mostly_landed:  # under a fixed camera, other images would fit too
             return False
         shuffled = chosen.join.copy()
         shuffled[joined] = np.roll(chosen.join[joined], len(joined) // 2)

@@ -8,7 +8,7 @@ from odgcn_cli.formats.conventions import LAYOUTS, SCORE_SCALES, Layout, ScoreSc
 
 @dataclass(frozen=True)
 class Stated:
-    """Each field is the text of the flag with its name. What is None is worked out from the evidence."""
+    """Each field is the text of one flag. What is None is worked out from the evidence."""
 
     boxes: str | None = None
     class_ids: str | None = None
@@ -30,7 +30,7 @@ class Stated:
 
     def score_scale(self) -> ScoreScale | None:
         if self.scores is not None and self.scores not in SCORE_SCALES:
-            raise InputError(f"--scores takes {', '.join(SCORE_SCALES)}; not {self.scores!r}.")
+            raise InputError(f"--score-scale takes {', '.join(SCORE_SCALES)}; not {self.scores!r}.")
         return next((scale for scale in SCORE_SCALES if scale == self.scores), None)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from odgcn_cli.formats.detection_file import DetectionFile
 from odgcn_cli.formats.evidence import LANDS
 from odgcn_cli.formats.placement import Placement
-from odgcn_cli.structures import Bools, Floats, GroundTruth, Ints
+from odgcn_cli.structures import Bools, GroundTruth, Ints
 from odgcn_cli.structures.arrays import pairs_with_equal_key, rank_within
 
 DOMINANCE = 5  # times the votes of the pairing that it would replace, and at least this many
@@ -47,9 +47,9 @@ class Votes:
         a, b = self.agree(first), self.agree(second)
         return int(self.count[a & ~b].sum()), int(self.count[b & ~a].sum())
 
-    def held(self, labels: Ints) -> Floats:
+    def held(self, labels: Ints) -> Ints:
         """(D,) each file class's votes for the label that it has."""
-        return np.bincount(self.category, self.count * self.agree(labels), len(labels))
+        return np.bincount(self.category, self.count * self.agree(labels), len(labels)).astype(int)
 
     def displaced(self, labels: Ints) -> tuple[Bools, Bools]:
         """(V,) pairs that `labels` lacks, though they far outvote what it gives either of the two.

@@ -92,7 +92,7 @@ def _edits(file: DetectionFile, reading: Reading, chunks: Iterable[Detections]) 
                 boxes=from_xywh(xywh, reading.layout).tolist(),
                 growth=xywh[:, 2:].prod(axis=1) / np.maximum(old_xywh[moved, 2:].prod(axis=1), 1e-30),
                 relabelled=relabelled.tolist(),
-                classes=[spelling[label] for label in rows.label[relabelled].tolist()],  # type: ignore[misc]
+                classes=[spelling[label] for label in rows.label[relabelled].tolist()],
             )
 
 

@@ -313,7 +313,7 @@ def test_a_flag_outranks_the_evidence(tmp_path, coco600):
 
 def test_logits_need_the_flag(tmp_path):
     rows = changed(fixture_rows(), score=lambda row: np.log(row["score"] / (1 - row["score"])))
-    with pytest.raises(InputError, match="--scores logit"):
+    with pytest.raises(InputError, match="--score-scale logit"):
         aligned(tmp_path, fixture_truth(), rows)
     assert_reads_as(aligned(tmp_path, fixture_truth(), rows, scores="logit"), fixture_truth(), fixture_rows())
 
@@ -330,7 +330,7 @@ def test_logits_need_the_flag(tmp_path):
     ],
 )
 def test_a_bad_flag_is_named(tmp_path, stated):
-    with pytest.raises(InputError, match="--" + next(iter(stated)).replace("_", "-")):
+    with pytest.raises(InputError, match="--" + next(iter(stated)).replace("_", "-").rstrip("s")):
         aligned(tmp_path, fixture_truth(), fixture_rows(), **stated)
 
 

@@ -1,6 +1,6 @@
 """Hybrid Knowledge Routed Modules (Jiang et al., NeurIPS 2018), as plain torch modules on padded batches.
 
-`hkrm.faster_rcnn` puts them into torchvision's Faster R-CNN. Nothing else here imports torchvision.
+`hkrm.faster_rcnn` puts them into torchvision's Faster R-CNN. Only it and `hkrm.pyramid` import torchvision.
 """
 
 from hkrm.edges import EdgeNetwork

@@ -6,11 +6,13 @@ type. In bfloat16 a coordinate over 512 is then a multiple of 4 pixels. So only 
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torchvision.models.detection import FasterRCNN
+
+if TYPE_CHECKING:
+    from torchvision.models.detection import FasterRCNN
 
 
 def fastest_dtype(device: torch.device) -> torch.dtype:
@@ -22,7 +24,7 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
 
 
 @contextmanager
-def mixed_precision(model: FasterRCNN, dtype: torch.dtype) -> Iterator[None]:
+def mixed_precision(model: "FasterRCNN", dtype: torch.dtype) -> Iterator[None]:
     """Within the block, the backbone, the heads and the modules compute in `dtype` and answer in float32."""
     device = next(model.parameters()).device.type
 

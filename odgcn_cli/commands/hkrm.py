@@ -135,7 +135,8 @@ def train(
     from odgcn_cli.detectors.team import launched
     from odgcn_cli.devices import pick_device
     from odgcn_cli.evaluation.summary import summarize
-    from odgcn_cli.finetune.data import HELD_OUT_FILE, Data
+    from odgcn_cli.finetune.data import Data
+    from odgcn_cli.finetune.held_out_file import HELD_OUT_FILE
     from odgcn_cli.finetune.run import Run
 
     if not (val_gt or test_images) and (baseline or json or html or csv or threshold is not None):

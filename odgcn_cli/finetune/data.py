@@ -4,7 +4,6 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from odgcn_cli.errors import InputError
@@ -12,13 +11,12 @@ from odgcn_cli.finetune.examples import Examples, find_examples
 from odgcn_cli.finetune.subsets import only_classes
 from odgcn_cli.formats.ade20k import is_ade20k, read_ade20k
 from odgcn_cli.formats.graph_file import read_graph
+from odgcn_cli.formats.graph_sources import carried_over
 from odgcn_cli.formats.ground_truth import _data_yaml, read_ground_truth
 from odgcn_cli.formats.visual_genome import is_visual_genome, read_visual_genome
-from odgcn_cli.outputs import replacing
 from odgcn_cli.structures import GroundTruth
 
 TOP_CLASSES = 1000  # the smaller of the paper's two Visual Genome settings
-HELD_OUT_FILE = "held-out.json"
 
 log = logging.getLogger(__name__)
 
@@ -72,31 +70,6 @@ class Data:
         return read_ade20k(path) if is_ade20k(path) else read_ground_truth(path, split)
 
 
-def write_held_out(folder: Path, truth: GroundTruth) -> None:
-    """The test split as COCO JSON, for `odgcn detect --gt` and `odgcn eval`."""
-    ids, classes = truth.images.ids, truth.classes
-    images = zip(ids, truth.images.file_names, truth.images.sizes.tolist(), strict=True)
-    columns = (truth.image, truth.label, truth.xywh, truth.area, truth.crowd.astype(int))
-    boxes = zip(*(column.tolist() for column in columns), strict=True)
-    content = {
-        "images": [{"id": i, "file_name": name, "width": w, "height": h} for i, name, (w, h) in images],
-        "categories": [{"id": i, "name": name} for i, name in zip(classes.ids, classes.names, strict=True)],
-        "annotations": [
-            {
-                "id": n,
-                "image_id": ids[i],
-                "category_id": classes.ids[c],
-                "bbox": xywh,
-                "area": area,
-                "iscrowd": crowd,
-            }
-            for n, (i, c, xywh, area, crowd) in enumerate(boxes, 1)
-        ],
-    }
-    with replacing(folder / HELD_OUT_FILE) as scratch:
-        scratch.write_bytes(msgspec.json.encode(content))
-
-
 def _with_images(truth: GroundTruth, path: Path, folder: Path | None) -> Examples:
     folder = folder or truth.images.folder
     if folder is None:
@@ -106,8 +79,6 @@ def _with_images(truth: GroundTruth, path: Path, folder: Path | None) -> Example
 
 def _known_to(graph: Path, truth: GroundTruth) -> GroundTruth:
     names = truth.classes.names
-    known = ~np.isin(names, read_graph(graph).for_classes(names)[1])
-    if not known.any():
-        raise InputError(f"{graph} knows none of the ground truth's classes, such as {names[0]!r}.")
+    known = ~np.isin(names, carried_over(read_graph(graph), names)[1])
     log.info("Keeping the %d of %d classes that %s knows.", known.sum(), len(known), graph)
     return only_classes(truth, known)

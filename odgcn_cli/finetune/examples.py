@@ -18,6 +18,7 @@ from torchvision.transforms.functional import pil_to_tensor
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats.alignment import only_images
 from odgcn_cli.images import image_size, locate, open_image
+from odgcn_cli.progress import progress
 from odgcn_cli.structures import Bools, GroundTruth, Ints
 from odgcn_cli.structures.boxes import xywh_to_xyxy
 
@@ -80,8 +81,11 @@ def find_examples(truth: GroundTruth, folder: Path) -> Examples:
         return _fingerprint(path)
 
     paths = locate(folder, names)
-    with ThreadPoolExecutor(8) as pool:
-        results = list(pool.map(examine, names, paths, images.sizes))
+    results = []
+    with progress("Checking images", len(images)) as advance, ThreadPoolExecutor(8) as pool:
+        for result in pool.map(examine, names, paths, images.sizes):
+            results.append(result)
+            advance(1, "")
     faults = [result for result in results if isinstance(result, InputError)]
     if len(faults) == len(images):
         raise InputError(f"None of the {len(images):,} labelled images can be used: {faults[0]}.")
@@ -98,12 +102,8 @@ def find_examples(truth: GroundTruth, folder: Path) -> Examples:
 
 
 def _fingerprint(path: Path) -> int:
-    """From the length and the end of the file, so that a large data set need not be read through."""
-    length = path.stat().st_size
     with path.open("rb") as file:
-        file.seek(max(0, length - 2**16))
-        digest = hashlib.blake2b(file.read() + str(length).encode(), digest_size=8).digest()
-    return int.from_bytes(digest, signed=True)
+        return int.from_bytes(hashlib.file_digest(file, "sha256").digest()[:8], signed=True)
 
 
 def draws(images: int, seed: int, first: int) -> Iterator[tuple[int, bool]]:

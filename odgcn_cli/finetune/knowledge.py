@@ -7,6 +7,7 @@ from pathlib import Path
 from graphs import KINDS, Graph, Kind, bundled_for, cooccurrence, relationships_from_boxes
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats.graph_file import read_graph
+from odgcn_cli.formats.graph_sources import carried_over
 from odgcn_cli.structures import GroundTruth
 
 MODULES = (*KINDS, "spatial")
@@ -31,7 +32,7 @@ def choose_graphs(modules: set[str] | None, files: Sequence[Path], truth: Ground
 
     With no `modules` named, they are the paper's as far as the classes allow, and one for each file.
     """
-    given = [_carried_over(path, truth) for path in files]
+    given = [_users_graph(path, truth) for path in files]
     wanted = {*PAPER_MODULES, *(graph.kind for graph in given)} if modules is None else modules
     for path, graph in zip(files, given, strict=True):
         if graph.kind not in wanted:
@@ -54,10 +55,8 @@ def choose_graphs(modules: set[str] | None, files: Sequence[Path], truth: Ground
     return chosen
 
 
-def _carried_over(path: Path, truth: GroundTruth) -> Graph:
-    graph, unmatched = read_graph(path).for_classes(truth.classes.names)
-    if len(unmatched) == len(graph):
-        raise InputError(f"{path} knows none of the ground truth's classes, such as {unmatched[0]!r}.")
+def _users_graph(path: Path, truth: GroundTruth) -> Graph:
+    graph, unmatched = carried_over(read_graph(path), truth.classes.names)
     if unmatched:
         log.info("%s does not know %d of the classes, such as %r.", path, len(unmatched), unmatched[0])
     return graph

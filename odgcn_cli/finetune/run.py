@@ -26,8 +26,9 @@ from odgcn_cli.detectors.finetuned import (
 from odgcn_cli.detectors.team import Team
 from odgcn_cli.errors import InputError
 from odgcn_cli.finetune import validation
-from odgcn_cli.finetune.data import Data, write_held_out
+from odgcn_cli.finetune.data import Data
 from odgcn_cli.finetune.examples import Examples
+from odgcn_cli.finetune.held_out_file import write_held_out
 from odgcn_cli.finetune.knowledge import choose_graphs, parse_modules
 from odgcn_cli.finetune.recipe import Recipe, default_lr, default_size
 from odgcn_cli.finetune.start import Start, adapt, from_backbone, from_detector
@@ -102,6 +103,8 @@ class Run:
         seen = tuple(sorted({*start.seen, *train.fingerprints.tolist()}))
         description = Description(architecture, classes.ids, classes.names, 0, recipe.steps, settings, seen)
         self._resume(trainer, description)
+        if self.team.from_leader(trainer.step) != trainer.step:
+            raise InputError(f"To resume, every machine needs the same {self.output}: share it, or copy it.")
 
         rival = from_detector(self.baseline, classes) if self.baseline else start
         before = None

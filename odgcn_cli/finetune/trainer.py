@@ -74,7 +74,9 @@ class Trainer:
             self._update(sum(losses.values()))
             yield losses
 
-    def backward(self, network: nn.Module, batch: list[Example]) -> dict[str, float]:
+    def backward(
+        self, network: FasterRCNN | DistributedDataParallel, batch: list[Example]
+    ) -> dict[str, float]:
         """Gradients of the mean loss over all processes' batches, and those losses."""
         for layer in self.model.modules():
             layer.training = not isinstance(
@@ -103,7 +105,7 @@ class Trainer:
 
     def _update(self, loss: float) -> None:
         self.scaler.unscale_(self.optimiser)
-        norm = nn.utils.clip_grad_norm_(self.parameters.values(), MAX_GRADIENT_NORM, foreach=True)
+        norm = nn.utils.clip_grad_norm_(self.parameters.values(), MAX_GRADIENT_NORM)
         # In float16 an overflowing gradient is routine: the scaler skips that step and lowers its scale.
         if not (math.isfinite(loss) and (self.scaler.is_enabled() or norm.isfinite())):
             raise InputError(

@@ -12,6 +12,7 @@ import graphs
 from odgcn_cli.detectors.finetuned import FILE_NAME, load_finetuned, read_finetuned
 from odgcn_cli.finetune.data import Data
 from odgcn_cli.finetune.examples import draws, find_examples
+from odgcn_cli.finetune.held_out_file import HELD_OUT_FILE, write_held_out
 from odgcn_cli.finetune.knowledge import choose_graphs, parse_modules
 from odgcn_cli.finetune.subsets import only_classes
 from odgcn_cli.formats import read_ground_truth
@@ -107,6 +108,16 @@ def test_lvis_records_stay_with_their_classes(data):
     part = only_classes(whole, np.arange(len(whole.classes)) % 2 == 1)
     expected = {(i, c) for i, c in negatives(whole) if c in part.classes.ids}
     assert expected and negatives(part) == expected
+
+
+def test_the_held_out_file_keeps_lvis_rules(data, tmp_path):
+    truth = read_ground_truth(data / "formats" / "lvis-val-100.json.gz")
+    write_held_out(tmp_path, truth)
+    again = read_ground_truth(tmp_path / HELD_OUT_FILE)
+    assert again.classes == truth.classes and np.array_equal(again.xywh, truth.xywh)
+    assert again.federated.frequency == truth.federated.frequency
+    for column in ("negative", "not_exhaustive"):
+        assert set(getattr(again.federated, column)) == set(getattr(truth.federated, column))
 
 
 def test_three_thousand_classes(cli, arguments, shapes, tmp_path):

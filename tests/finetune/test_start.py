@@ -59,6 +59,15 @@ def test_modules_are_kept_when_training_goes_on(cli, arguments, tmp_path):
         adapt(start, FRUIT.names, [], False, None)
 
 
+def test_a_thin_first_image_does_not_spoil_the_next(trained):
+    (fresh, _), (used, _) = load_finetuned(trained), load_finetuned(trained)
+    images = [torch.rand(3, 64, 96)]
+    with torch.no_grad():
+        used([torch.rand(3, 8, 96)])
+        torch.testing.assert_close(used(images), fresh(images), rtol=0, atol=0)
+    assert used.roi_heads.box_roi_pool.scales == [1 / 4, 1 / 8, 1 / 16, 1 / 32]
+
+
 def test_resnet18_has_its_imagenet_weights(hub_model):
     import timm
 

@@ -10,7 +10,7 @@ import numpy as np
 from odgcn_cli.refiner.forest import Features
 from odgcn_cli.refiner.kernels import NEIGHBOURS, kernel, shared_area
 from odgcn_cli.refiner.scene import AFFINITY, PRESENCE, Scene
-from odgcn_cli.structures import Floats, Ints
+from odgcn_cli.structures import Bools, Floats, Ints
 
 SOURCE_ROWS = 30  # an image
 PER_ROW = 8
@@ -34,7 +34,7 @@ class Candidates:
     features: Features
 
 
-def propose(scene: Scene, confusion: Floats) -> Candidates:
+def propose(scene: Scene, confusion: Floats, offered: Bools) -> Candidates:
     """For each strong row, the few classes that confusion, shape and company make likeliest."""
     found, priors = scene.found, scene.priors
     sources = np.flatnonzero(scene.rank < SOURCE_ROWS)
@@ -42,7 +42,7 @@ def propose(scene: Scene, confusion: Floats) -> Candidates:
     promise = np.full((len(sources), PER_ROW), -np.inf)
     # An object of a rare class is worth more AP, so rare classes get more of the places.
     rarity = -0.5 * np.log(priors.count + 5.0)
-    worth = np.where(priors.count > 0, rarity, -np.inf) - 0.5 * np.log(priors.shape_spread).sum(axis=1)
+    worth = np.where(offered, rarity, -np.inf) - 0.5 * np.log(priors.shape_spread).sum(axis=1)
     shapes = (np.ascontiguousarray(priors.shape_mean.T), np.ascontiguousarray(1 / priors.shape_spread.T))
     rows = (scene.slot, found.label, scene.shape, found.alt_label, found.alt_score)
     scratch = np.empty((2, len(worth)))

@@ -7,7 +7,7 @@ play no part in fitting or in choosing. The view of all folds gives the chain fo
 
 import os
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import wraps
@@ -19,7 +19,8 @@ import graphs
 from odgcn_cli.evaluation.bootstrap import paired_interval, resample, resampled_ap
 from odgcn_cli.evaluation.matching import match
 from odgcn_cli.progress import progress
-from odgcn_cli.refiner.chain import PAPER, STAGES, Chain, run
+from odgcn_cli.refiner.calibrate import Calibrate
+from odgcn_cli.refiner.chain import PAPER, STAGES, Chain, in_input_order, run
 from odgcn_cli.refiner.folds import FOLDS
 from odgcn_cli.refiner.priors import Priors
 from odgcn_cli.refiner.stage import Context, Lesson, Options, Stage
@@ -65,17 +66,22 @@ def cross_validate(
             plans |= {view: (*plans[view], kind) for view, kept in zip(views, verdicts, strict=True) if kept}
             advance(1, "")
         advance(0, "fitting on all images")
-        chains = pool.map(trials.chain, views, plans.values())
+        used = {kind for plan in plans.values() for kind in plan}
 
-        def held_out(stages: Sequence[type[Stage]]) -> tuple[Plan, ...]:
-            return tuple(tuple(s for s in plans[ALL - {k}] if s in stages) for k in range(FOLDS))
+        def until(view: View, end: int) -> Plan:
+            """The view's plan as far as kinds[end], on the same scale of scores as the other views'."""
+            wanted = (
+                k if k in plans[view] else Calibrate if k in used and k.calibrates else None
+                for k in kinds[:end]
+            )
+            return tuple(filter(None, wanted))
 
-        steps = [held_out(kinds[:n]) for n in range(len(kinds) + 1)]
+        chains = pool.map(trials.chain, views, [until(view, len(kinds)) for view in views])
+        steps = [tuple(until(ALL - {k}, end) for k in range(FOLDS)) for end in range(len(kinds) + 1)]
         ap = [draws[0] for draws in pool.map(trials.ap, [ALL] * len(steps), steps)]
         chain, *fold_chains = chains
-    if not forced and not (chain.stages and ap[-1] > ap[0]):
+    if not forced and not (plans[ALL] and ap[-1] > ap[0]):
         return Outcome(Chain(chain.priors, ()), (), found, tuple((kind.name(), None) for kind in kinds))
-    used = {kind for plan in plans.values() for kind in plan}
     shares = [(k.name(), float(ap[n + 1] - ap[n]) if k in used else None) for n, k in enumerate(kinds)]
     return Outcome(chain, tuple(fold_chains), trials.held_out(ALL, steps[-1]), tuple(shares))
 
@@ -145,13 +151,8 @@ class _Trials:
         parts = []
         for k, plan in zip(sorted(view), plans, strict=True):
             out = self.on_other_folds(view - {k}, plan)
-            parts.append(replace(out, evidence=out.evidence[:, :0], **self._own_class_scores(out)))
-            parts[-1] = parts[-1][self.fold[out.image] == k]
+            parts.append(in_input_order(out[self.fold[out.image] == k], self.found))
         return Detections.join(parts)
-
-    def _own_class_scores(self, found: Detections) -> dict[str, Any]:
-        given = self.found.alt_label.shape[1]
-        return {"alt_label": found.alt_label[:, :given], "alt_score": found.alt_score[:, :given]}
 
     @_once
     def weights(self, view: View) -> Ints:

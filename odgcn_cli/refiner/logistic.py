@@ -10,6 +10,11 @@ def logit(probability: Floats) -> Floats:
     return np.log(clipped / (1 - clipped))
 
 
+def tamed(log_odds: Floats) -> Floats:
+    """Keeps scores of exactly 0 or 1 from steering a line, and keeps their order."""
+    return 10 * np.arcsinh(log_odds / 10)
+
+
 def sigmoid(log_odds: Floats) -> Floats:
     return 1 / (1 + np.exp(np.minimum(-log_odds, 700.0), dtype=np.float64))
 

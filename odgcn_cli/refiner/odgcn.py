@@ -90,7 +90,7 @@ class Matrix:
 
 
 class ODGCN(Stage, frozen=True):
-    changes_only_scores = True  # and, unless told not to, the class of a row that has class scores
+    can_change_only_scores = True
 
     pooling: Pooling
     keeps_classes: bool

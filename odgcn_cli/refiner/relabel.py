@@ -19,7 +19,7 @@ from odgcn_cli.refiner.priors import Priors
 from odgcn_cli.refiner.scene import Scene
 from odgcn_cli.refiner.stage import Context, Lesson, Reason, Stage
 from odgcn_cli.refiner.targets import thin, thresholds_passed
-from odgcn_cli.structures import Detections, Floats, GroundTruth
+from odgcn_cli.structures import Bools, Detections, Floats, GroundTruth, Ints
 from odgcn_cli.structures.arrays import check_shape, pairs_with_equal_key, rank_within
 from odgcn_cli.structures.boxes import iou
 
@@ -31,11 +31,12 @@ GROWTH_FACTOR, FULL_IMAGE = 3, 100  # an image gets at most 3 times its rows, an
 
 class Relabel(Stage, frozen=True):
     confusion: Floats  # (C, C) how often a doubtful row of one class lies on an object of another
+    offered: Bools  # (C,) the classes that a row may be given
     line: tuple[float, float]  # calibrates a candidate's promise; the forest adds to it
     forest: Forest
 
     def __post_init__(self) -> None:
-        check_shape("confusion", self.confusion, (len(self.confusion),) * 2)
+        check_shape("confusion", self.confusion, self.offered.shape * 2)
 
     @classmethod
     def fit(cls, lesson: Lesson) -> Self | None:
@@ -49,11 +50,13 @@ class Relabel(Stage, frozen=True):
         if len(images) < GROUPS:
             return None
 
+        offered = priors.count > 0
+        offered[list(lesson.options.unnamed)] = False
         parts = []
         for group in range(GROUPS):  # a candidate's confusion comes from other images, as it will in use
             part = found[np.isin(found.image, images[group::GROUPS])]
             others = sources[~np.isin(sources.image, images[group::GROUPS])]
-            offer = propose(Scene(part, priors), _confusion(others, objects, priors))
+            offer = propose(Scene(part, priors), _confusion(others, objects, priors), offered)
             added = replace(part[offer.row], label=offer.label)
             target, overlap = nearest(objects, added)
             gain = (thresholds_passed(overlap) - found_already[target]).clip(min=0)
@@ -69,11 +72,11 @@ class Relabel(Stage, frozen=True):
         slope, intercept = fit_line(features["promise"], gain, weight)
         start = slope * features["promise"] + intercept
         forest = Forest.fit(features, gain, weight, start, "cross_entropy", GROWTH, seed)
-        return cls(_confusion(sources, objects, priors), (slope, intercept), forest)
+        return cls(_confusion(sources, objects, priors), offered, (slope, intercept), forest)
 
     def apply(self, found: Detections, context: Context) -> Detections:
         scene = Scene(found, context.priors)
-        offer = propose(scene, self.confusion)
+        offer = propose(scene, self.confusion, self.offered)
         score = sigmoid(self._log_odds(offer))
         new = np.flatnonzero(
             survivors(found.image[offer.row], offer.label, scene.xyxy[offer.row], score, SAME_OBJECT)
@@ -85,19 +88,18 @@ class Relabel(Stage, frozen=True):
         )
 
         counts, slot = scene.counts, scene.slot[row]
-        room = np.maximum(counts, np.minimum(GROWTH_FACTOR * counts, FULL_IMAGE))
         # Only where an image is full may a likelier row take the place of one of its weakest.
         safe = (scene.rank < SOURCE_ROWS) | (found.score > 0.05) | (counts[scene.slot] < FULL_IMAGE)
         worth = score * context.priors.rarity(label, 0.5)
         worth[: len(found)][safe] = np.inf
-        keep = np.flatnonzero(rank_within(slot, worth) < room[slot])
+        keep = np.flatnonzero(rank_within(slot, worth) < room_for(counts)[slot])
         return replace(found[row[keep]], label=label[keep], score=score[keep])
 
     def explain(
         self, found: Detections, context: Context, names: Sequence[str]
     ) -> dict[tuple[int, int], list[Reason]]:
         scene = Scene(found, context.priors)
-        offer = propose(scene, self.confusion)
+        offer = propose(scene, self.confusion, self.offered)
         parts = self.forest.attribute(offer.features)
         promise = offer.features["promise"]
         # An added row has no score to start from, so its evidence is measured from the image's usual offer.
@@ -106,6 +108,11 @@ class Relabel(Stage, frozen=True):
 
     def _log_odds(self, offer: Candidates) -> Floats:
         return self.line[0] * offer.features["promise"] + self.line[1] + self.forest.predict(offer.features)
+
+
+def room_for(rows: Ints) -> Ints:
+    """The most rows that an image with this many may end with."""
+    return np.maximum(rows, np.minimum(GROWTH_FACTOR * rows, FULL_IMAGE))
 
 
 def _confusion(found: Detections, objects: GroundTruth, priors: Priors) -> Floats:

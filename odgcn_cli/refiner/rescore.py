@@ -8,7 +8,7 @@ import numpy as np
 
 from odgcn_cli.refiner.evidence import reasons
 from odgcn_cli.refiner.forest import Features, Forest, Growth
-from odgcn_cli.refiner.logistic import class_offsets, fit_line, logit, sigmoid
+from odgcn_cli.refiner.logistic import class_offsets, fit_line, logit, sigmoid, tamed
 from odgcn_cli.refiner.neighbours import SPREAD
 from odgcn_cli.refiner.scene import Scene
 from odgcn_cli.refiner.stage import Context, Lesson, Reason, Stage
@@ -21,7 +21,8 @@ RARITY = 0.35
 
 
 class Rescore(Stage, frozen=True):
-    changes_only_scores = True
+    can_change_only_scores = True
+    calibrates = True
 
     line: tuple[float, float]  # calibrates the old log-odds; the forest adds to it
     forest: Forest
@@ -38,8 +39,8 @@ class Rescore(Stage, frozen=True):
         weight *= counts[rows] * priors.rarity(label, RARITY)
         weight /= np.average(weight, weights=found.score[rows] + 1e-6)
         features = {name: column[rows] for name, column in _features(Scene(found, priors)).items()}
-        slope, intercept = fit_line(_tamed(features["score"]), target, weight)
-        start = slope * _tamed(features["score"]) + intercept
+        slope, intercept = fit_line(tamed(features["score"]), target, weight)
+        start = slope * tamed(features["score"]) + intercept
         # A shift of a whole class cannot change AP, so the trees are spared from learning one.
         start += class_offsets(start, label, target, weight)
         forest = Forest.fit(features, target, weight, start, "cross_entropy", GROWTH, seed)
@@ -59,12 +60,7 @@ class Rescore(Stage, frozen=True):
         return reasons(scene, np.arange(len(found)), found.label, parts, change, names)
 
     def _start(self, features: Features) -> Floats:
-        return self.line[0] * _tamed(features["score"]) + self.line[1]
-
-
-def _tamed(log_odds: Floats) -> Floats:
-    """Keeps scores of exactly 0 or 1 from steering the line, and keeps their order."""
-    return 10 * np.arcsinh(log_odds / 10)
+        return self.line[0] * tamed(features["score"]) + self.line[1]
 
 
 def _features(scene: Scene) -> Features:
@@ -73,7 +69,8 @@ def _features(scene: Scene) -> Features:
     centre = (scene.xyxy[:, :2] + scene.sides / 2) / scene.extent
     room = scene.gaps / np.tile(scene.sides, 2)
     spread = scene.neighbours.votes[:, SPREAD]
-    features = {
+    others = np.where(found.alt_label == found.label[:, None], 0, found.alt_score)
+    return {
         **scene.own_features(),
         **scene.class_features(everything, found.label),
         **scene.company_features(everything, found.label),
@@ -87,10 +84,7 @@ def _features(scene: Scene) -> Features:
         "peer_margin": scene.log_odds - logit(near["peer_best"].astype(float)),
         "rival_margin": scene.log_odds - logit(near["rival_score"].astype(float)),
         "rival_share": score / (score + near["rival_sum"]),
+        "alternative_best": others.max(axis=1, initial=0) / score,
+        "alternative_sum": others.sum(axis=1),
+        "alternative_given": found.alt_score[:, :1].any(axis=1),
     }
-    if found.alt_label.shape[1]:
-        others = np.where(found.alt_label == found.label[:, None], 0, found.alt_score)
-        features["alternative_best"] = others.max(axis=1) / score
-        features["alternative_sum"] = others.sum(axis=1)
-        features["alternative_given"] = found.alt_score[:, 0] > 0
-    return features

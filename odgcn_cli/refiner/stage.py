@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Method = Literal["auto", "odgcn"]
 Pooling = Literal["max", "mean", "sum"]
+MODULES = ("attribute", "relationship", "spatial")
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,11 @@ class Options:
     method: Method = "auto"
     scores_only: bool = False
     fixed_boxes: bool = False  # rows carry masks or keypoints, which must stay with their boxes
+    unnamed: tuple[int, ...] = ()  # classes that the detector has no id for, so no row can be given them
     nms_iou: float = 0.7
     pooling: Pooling = "max"
     graphs: tuple[Graph, ...] = ()  # over the data's own classes; each replaces the default of its kind
-    modules: tuple[str, ...] = ("attribute", "relationship", "spatial")
+    modules: tuple[str, ...] = MODULES
     seed: int = 0
 
 
@@ -63,7 +65,9 @@ class Stage(msgspec.Struct, frozen=True, dict=True, tag_field="stage", tag=str.l
     Rows arrive sorted by image and then by falling score, and may leave in any order.
     """
 
-    changes_only_scores: ClassVar[bool] = False
+    can_change_only_scores: ClassVar[bool] = False
+    needs_pixels: ClassVar[bool] = False
+    calibrates: ClassVar[bool] = False  # its scores are match rates, and not on the detector's scale
 
     @classmethod
     def name(cls) -> str:
@@ -71,7 +75,9 @@ class Stage(msgspec.Struct, frozen=True, dict=True, tag_field="stage", tag=str.l
 
     @classmethod
     def suits(cls, options: Options, has_pixels: bool) -> bool:
-        return cls.changes_only_scores or not options.scores_only
+        return (cls.can_change_only_scores or not options.scores_only) and (
+            has_pixels or not cls.needs_pixels
+        )
 
     @classmethod
     def fit(cls, lesson: Lesson) -> Self | None:

@@ -1,0 +1,3 @@
+from odgcn_cli.commands.app import main
+
+main()

@@ -1,0 +1,26 @@
+"""Scoring one detections file, or comparing two."""
+
+from pathlib import Path
+
+from odgcn_cli.evaluation.summary import Summary, summarize
+from odgcn_cli.formats import Stated, align, read_detections, read_ground_truth
+from odgcn_cli.formats.alignment import NOTHING_STATED
+
+
+def evaluate(
+    detections: str | Path,
+    refined: str | Path | None = None,
+    *,
+    gt: str | Path,
+    split: str = "val",
+    stated: Stated = NOTHING_STATED,
+    threshold: float | None = None,
+    max_dets: int | None = None,
+    seed: int = 0,
+) -> Summary:
+    """The figures of `odgcn eval`, as fractions."""
+    both = [align(read_detections(Path(detections)), read_ground_truth(Path(gt), split), stated)]
+    if refined is not None:
+        both.append(align(read_detections(Path(refined)), both[0].truth, stated, both[0]))
+    found = [aligned.in_pixels(aligned.detections) for aligned in both]
+    return summarize(both[0].truth, *found, threshold=threshold, max_dets=max_dets, seed=seed)

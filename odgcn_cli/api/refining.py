@@ -1,0 +1,218 @@
+"""A trained refiner, for files and for single frames."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from odgcn_cli.api.frames import Picture, Unpacked, as_picture, unpack
+from odgcn_cli.api.labels import LabelSpaces
+from odgcn_cli.detectors.settings import DetectorSettings
+from odgcn_cli.errors import InputError
+from odgcn_cli.evaluation.operating import Keep
+from odgcn_cli.formats import DetectionFile, Reading, decode, read_detections, write_detections
+from odgcn_cli.outputs import check_outputs
+from odgcn_cli.progress import progress
+from odgcn_cli.refiner.model_file import Stored, read_model, write_model
+from odgcn_cli.structures import Classes, Detections, Images, Ints
+
+if TYPE_CHECKING:
+    from odgcn_cli.refiner.pixels.backbone import Backbone
+    from odgcn_cli.refiner.pixels.source import Pixels
+
+log = logging.getLogger(__name__)
+
+FrameT = TypeVar("FrameT")
+ENOUGH_ROWS = 200  # to judge a score floor by
+
+
+def load(path: str | Path, *, device: str | None = None) -> "Refiner":
+    """Open a model file. `device` is for the backbone of a model that was trained with images."""
+    return Refiner(read_model(Path(path)), Path(path), device)
+
+
+class Refiner:
+    def __init__(self, stored: Stored, path: Path | None = None, device: str | None = None) -> None:
+        self.stored, self._path, self._device = stored, path, device
+        self._labels = LabelSpaces(stored.reading, stored.detector)
+        self._floor = _FloorCheck(stored.score_percentiles)
+
+    @property
+    def classes(self) -> Classes:
+        return self.stored.classes
+
+    @property
+    def reading(self) -> Reading:
+        return self.stored.reading
+
+    @property
+    def detector(self) -> DetectorSettings | None:
+        """How the detector was run, if the model was trained from one."""
+        return self.stored.detector
+
+    @property
+    def stages(self) -> tuple[str, ...]:
+        return tuple(stage.name() for stage in self.stored.model.chain.stages)
+
+    @property
+    def needs_images(self) -> bool:
+        return self.stored.backbone is not None
+
+    @property
+    def predict_arguments(self) -> dict[str, Any]:
+        """Keywords that make an Ultralytics model give the kind of candidates that training saw."""
+        if self.detector:
+            return self.detector.predict_arguments()
+        return {"conf": self.stored.score_percentiles[0]}
+
+    def threshold(self, old: float, keep: Keep = "precision") -> float:
+        """The threshold on refined scores that has the precision, or the recall, that `old` had."""
+        if not 0 <= old <= 1:
+            raise InputError(f"The threshold must be a score from 0 to 1, not {old}.")
+        return self.stored.thresholds.translate(old, keep)
+
+    def save(self, path: str | Path) -> None:
+        write_model(Path(path), self.stored)
+
+    def __call__(
+        self,
+        frame: FrameT,
+        *,
+        threshold: float | None = None,
+        keep: Keep = "precision",
+        image: Picture | None = None,
+    ) -> FrameT:
+        """Refine a `Frame` of arrays, an Ultralytics `Results`, a torchvision dict, or a list of these.
+
+        The same type comes back. `threshold` is the one that you used before refining. `image` is needed by a
+        model that was trained with images or on normalised boxes; a `Results` has its own.
+        """
+        if isinstance(frame, list):
+            if image is not None and len(frame) != 1:
+                raise InputError("`image` is one frame's picture; refine the frames one at a time.")
+            return [self(each, threshold=threshold, keep=keep, image=image) for each in frame]  # type: ignore[return-value]
+        given = unpack(frame, self._labels)
+        found, scale = given.found, self._scale(given, image)
+        self._floor.see(found, "These frames have")
+        if len(found):
+            pixels = self._frame_pixels(given, image) if self.needs_images else None
+            found = self.stored.model.refine(replace(found, xywh=found.xywh / scale), pixels).found
+            found = replace(found, xywh=found.xywh * scale)
+        return given.repack(self._above(found, threshold, keep))
+
+    def refine_file(
+        self,
+        detections: str | Path,
+        output: str | Path,
+        *,
+        images: str | Path | None = None,
+        threshold: float | None = None,
+        keep: Keep = "precision",
+        device: str | None = None,
+    ) -> tuple[int, int]:
+        """What `odgcn refine` does. Returns the numbers of rows read and written."""
+        check_outputs([Path(output)], [Path(detections), self._path])
+        file = read_detections(Path(detections))
+        found = decode(file, self.reading)
+        _FloorCheck(self.stored.score_percentiles).see(found, f"{file.path} has")
+        pixels = self.pixels_for(file, np.arange(len(file.image_ids)), images, device)
+        familiar = written = 0
+
+        def chunks() -> Iterator[Detections]:
+            nonlocal familiar, written
+            with progress("Refining", len(file.image_ids)) as advance:
+                for part in self.stored.model.refine_all(found, pixels):
+                    kept = self._above(part.found, threshold, keep)
+                    familiar, written = familiar + part.familiar, written + len(kept)
+                    yield kept
+                    advance(len(np.unique(part.found.image)), "")
+
+        write_detections(Path(output), file, self.reading, chunks())
+        if not self.stages:
+            log.info("No stage helped when this model was trained, so it changes nothing.")
+        if familiar:
+            log.info(
+                f"{familiar:,} of the {len(file.image_ids):,} images were in the model's training set. They "
+                "got their held-out result, so scoring the output shows no in-sample gain."
+            )
+        if threshold is not None:
+            log.info(f"Kept refined scores of {self.threshold(threshold, keep):.4g} or more: equal {keep}.")
+        return len(file), written
+
+    def pixels_for(
+        self, file: DetectionFile, wanted: Ints, images: str | Path | None, device: str | None
+    ) -> "Pixels | None":
+        """The features of some of a file's images, if the model looks at any."""
+        if self.stored.backbone is None:
+            if images is not None:
+                log.info("This model does not look at the images, so they are not used to refine.")
+            return None
+        if images is None:
+            raise InputError(
+                "This model was trained with images, and needs them to refine: give --images DIR."
+            )
+        from odgcn_cli.refiner.pixels.source import Pixels
+
+        table = Images(file.image_ids, file.file_names, np.full((len(file.image_ids), 2), np.nan))
+        return Pixels.of_files(
+            self.stored.backbone, Path(images), table, wanted, self._unit_boxes, device or self._device
+        )
+
+    @property
+    def _unit_boxes(self) -> bool:
+        return self.reading.normalised or self.reading.unit_boxes
+
+    def _above(self, found: Detections, threshold: float | None, keep: Keep) -> Detections:
+        if threshold is None:
+            return found
+        # Rows of classes that the model lacks still have their old scores.
+        return found[found.score >= np.where(found.label < 0, threshold, self.threshold(threshold, keep))]
+
+    def _scale(self, given: Unpacked, image: Picture | None) -> Any:
+        """From the model's coordinates to the frame's."""
+        if not self._unit_boxes or given.found.xywh.max(initial=0) <= 2:
+            return 1.0
+        if image is None and given.size is None:
+            raise InputError("This model was fitted on boxes in 0..1. Pass such boxes, or pass `image=`.")
+        return np.tile(given.size or as_picture(image).size, 2)
+
+    @cached_property
+    def _backbone(self) -> "Backbone":
+        from odgcn_cli.refiner.pixels.backbone import Backbone
+
+        assert self.stored.backbone
+        return Backbone(self.stored.backbone, self._device)
+
+    def _frame_pixels(self, given: Unpacked, image: Picture | None) -> "Pixels":
+        from odgcn_cli.refiner.pixels.source import Pixels
+
+        picture = given.picture if image is None else image
+        if picture is None:
+            raise InputError("This model was trained with images, and needs the frame's: pass `image=`.")
+        return Pixels.of_picture(self._backbone, as_picture(picture), self._unit_boxes)
+
+
+class _FloorCheck:
+    """Warns, once it has seen enough rows, if they were cut at another score than the training rows."""
+
+    def __init__(self, percentiles: tuple[float, ...]) -> None:
+        self.percentiles, self.rows, self.below, self.least = percentiles, 0, 0, 1.0
+
+    def see(self, found: Detections, subject: str) -> None:
+        if self.rows >= ENOUGH_ROWS:
+            return
+        floor = self.percentiles[0]
+        self.rows += len(found)
+        self.below += np.count_nonzero(found.score < 0.9 * floor)
+        self.least = found.score.min(initial=self.least)
+        if self.rows >= ENOUGH_ROWS and (
+            self.below > 0.1 * self.rows or 0.9 * self.least > self.percentiles[15]
+        ):
+            log.warning(
+                f"{subject} scores down to {self.least:.3g}, but the model was fitted on scores down to "
+                f"{floor:.3g}. Its measured gain holds only with the same floor: export or detect with that."
+            )

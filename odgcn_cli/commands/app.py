@@ -1,0 +1,55 @@
+"""The `odgcn` program: its commands, and how their errors reach the user."""
+
+import io
+import logging
+import sys
+
+import typer
+
+from odgcn_cli.commands import demo, detect, evaluate, explain, graph, hkrm, refine, train
+from odgcn_cli.errors import InputError
+
+app = typer.Typer(
+    help="Make any object detector more accurate without retraining it. Start with `odgcn demo`.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command("demo")(demo.run)
+app.command("train")(train.run)
+app.command("refine")(refine.run)
+app.command("eval")(evaluate.run)
+app.command("detect")(detect.run)
+app.command("explain")(explain.run)
+app.add_typer(graph.app, name="graph")
+app.add_typer(hkrm.app, name="hkrm")
+
+
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        kind = "warning" if record.levelno >= logging.WARNING else "note"
+        print(f"{kind}: {record.getMessage()}", file=sys.stderr)
+
+
+def main(args: list[str] | None = None) -> None:
+    log = logging.getLogger("odgcn_cli")
+    log.handlers, log.propagate = [_Stderr()], False
+    log.setLevel(logging.INFO)
+    if isinstance(
+        sys.stdout, io.TextIOWrapper
+    ):  # a class name must not crash a terminal that lacks its letters
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(args, prog_name="odgcn")
+    except (InputError, FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
+        _fail(error, status=2)
+    except OSError as error:  # a full disk, for one: no fault of the input, and no bug either
+        _fail(error, status=1)
+
+
+def _fail(error: Exception, status: int) -> None:
+    named = isinstance(error, OSError) and error.filename
+    message = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and named else str(error)
+    print("error:", " ".join(message.splitlines()), file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,43 @@
+"""`odgcn refine`"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option, echo
+
+from odgcn_cli.commands.detect import Device
+from odgcn_cli.outputs import check_outputs
+
+Detections = Annotated[
+    Path, Argument(metavar="DETS", help="The detector's results, written as for training.")
+]
+ModelFile = Annotated[Path, Option("--model", metavar="FILE", help="A refiner from `odgcn train`.")]
+
+
+def run(
+    detections: Detections,
+    model: ModelFile,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="PATH", help="Where to write, in the input's own convention.")
+    ],
+    images: Annotated[
+        Path | None, Option(metavar="DIR", help="The images, for a model that was trained with them.")
+    ] = None,
+    threshold: Annotated[
+        float | None,
+        Option(metavar="SCORE", help="Your old threshold. Writes only the rows above its new counterpart."),
+    ] = None,
+    keep: Annotated[
+        Literal["precision", "recall"], Option(help="With --threshold: which of the two stays as it was.")
+    ] = "precision",
+    device: Device = None,
+) -> None:
+    """Write better detections. Needs no ground truth."""
+    check_outputs([output], [detections, model])
+
+    from odgcn_cli import load
+
+    refiner = load(model, device=device)
+    read, written = refiner.refine_file(detections, output, images=images, threshold=threshold, keep=keep)
+    stages = ", ".join(refiner.stages) or "no stage"
+    echo(f"Wrote {written:,} rows to {output}, from {read:,}, through {stages}.", err=True)

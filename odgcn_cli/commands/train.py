@@ -1,0 +1,123 @@
+"""`odgcn train`"""
+
+import logging
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from odgcn_cli.commands import detect, presenting, reading_options
+from odgcn_cli.outputs import check_outputs
+
+log = logging.getLogger(__name__)
+
+
+def run(
+    detections: Annotated[
+        str,
+        Argument(metavar="DETS", help="The detector's results, or a detector to run (see `odgcn detect`)."),
+    ],
+    gt: reading_options.Truth,
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The model to write.")],
+    method: Annotated[
+        Literal["auto", "odgcn"],
+        Option(help="auto keeps each stage that helps; odgcn is the paper alone, whatever it gains."),
+    ] = "auto",
+    scores_only: Annotated[
+        bool, Option("--scores-only", help="Keep every row, in order, and change only its score.")
+    ] = False,
+    images: Annotated[
+        Path | None,
+        Option(
+            metavar="DIR", help="The images. Adds the hkrm stage: the largest gain, but refining needs them."
+        ),
+    ] = None,
+    pixels: Annotated[
+        bool | None,
+        Option(
+            "--pixels/--no-pixels",
+            show_default=False,
+            help="Try the hkrm stage on a data.yaml's images; or use --images only to detect and to report.",
+        ),
+    ] = None,
+    groups: Annotated[
+        str | None,
+        Option(
+            metavar="REGEX",
+            help="Images whose names match this alike stay in one fold: '^(.*)_frame' for frames of videos.",
+        ),
+    ] = None,
+    threshold: presenting.Threshold = None,
+    json: presenting.Json = None,
+    html: presenting.Html = None,
+    csv: presenting.Csv = None,
+    seed: Annotated[int, Option(metavar="N", help="The same seed gives the same model.")] = 0,
+    graph: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", help="A graph from `odgcn graph build`, in place of the default of its kind."),
+    ] = None,
+    nms_iou: Annotated[float, Option(metavar="IOU", help="The IoU of the nms stage.")] = 0.7,
+    pooling: Annotated[
+        Literal["max", "mean", "sum"], Option(help="How the odgcn stage pools a class's scores.")
+    ] = "max",
+    backbone: Annotated[
+        str, Option(metavar="NAME", help="For the hkrm stage: a hub or timm model, or a local folder.")
+    ] = "facebook/dinov2-small",
+    backbone_size: Annotated[
+        int, Option(metavar="PIXELS", min=112, max=2048, help="The longer side that the backbone sees.")
+    ] = 644,
+    modules: Annotated[
+        str, Option(metavar="A,B", help="The hkrm stage's modules, or none.")
+    ] = "attribute,relationship,spatial",
+    floor: detect.Floor = None,
+    max_boxes: detect.MaxBoxes = None,
+    size: detect.Size = None,
+    detector_iou: Annotated[
+        float | None, Option(metavar="IOU", help="The IoU of the detector's own NMS.")
+    ] = None,
+    nms_free: detect.NmsFree = False,
+    class_names: detect.ClassNames = None,
+    device: detect.Device = None,
+    max_dets: presenting.MaxDets = None,
+    split: reading_options.Split = "val",
+    boxes: reading_options.Boxes = None,
+    class_ids: reading_options.ClassIds = None,
+    image_ids: reading_options.ImageIds = None,
+    scores: reading_options.Scores = None,
+    covered_only: reading_options.CoveredOnly = False,
+) -> None:
+    """Fit a refiner to one detector, and report its gain on held-out images.
+
+    Use labelled images that the detector was not trained on, such as your validation set.
+    """
+    from odgcn_cli import Overrides, Stated, train
+    from odgcn_cli.detectors.specs import weights_file
+
+    check_outputs([output, json, html, csv], [weights_file(detections), gt, *(graph or [])])
+    names = tuple(name.strip() for name in class_names.split(",")) if class_names else None
+    training = train(
+        detections,
+        gt=gt,
+        split=split,
+        stated=Stated(boxes, class_ids, image_ids, scores, covered_only),
+        method=method,
+        scores_only=scores_only,
+        nms_iou=nms_iou,
+        pooling=pooling,
+        graphs=graph or (),
+        groups=groups,
+        images=images,
+        pixels=pixels,
+        backbone=backbone,
+        backbone_size=backbone_size,
+        modules=[name.strip() for name in modules.split(",") if name.strip() not in ("", "none")],
+        detector=Overrides(floor, max_boxes, size, detector_iou, nms_free, names),
+        device=device,
+        threshold=threshold,
+        max_dets=max_dets,
+        seed=seed,
+    )
+    training.refiner.save(output)
+    title = Path(detections).name
+    presenting.present(training.summary, json=json, html=html, csv=csv, images=images, title=title)
+    log.info("The model is in %s.", output)

@@ -1,0 +1,12 @@
+"""Which backbone a model was fitted with. Light to import, as every model file's reader needs it."""
+
+import msgspec
+
+DEFAULT_BACKBONE = "facebook/dinov2-small"
+DEFAULT_SIDE = 644
+
+
+class BackboneSpec(msgspec.Struct, frozen=True):
+    name: str = DEFAULT_BACKBONE  # on the hub, in timm, or a local folder
+    side: int = DEFAULT_SIDE  # the image's longer side, as the backbone sees it
+    digest: str = ""  # of the weights, which may change under the same name

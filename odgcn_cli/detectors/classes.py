@@ -40,7 +40,7 @@ def join_classes(own: dict[int, str], ids: Sequence[Id | None], names: Sequence[
 
 
 def labels_for(own: dict[int, str], classes: int) -> list[int]:
-    """The detector's labels, less a nameless label 0 if that is one too many: it was kept for the background."""
+    """The detector's labels, less a nameless label 0 if that is one too many: it was for the background."""
     spare = len(own) == classes + 1 and _PLACEHOLDER.fullmatch(own.get(0, ""))
     return [label for label in own if label or not spare]
 

@@ -13,11 +13,8 @@ import torch
 from PIL.Image import Image
 from torch import Tensor, nn
 
-from odgcn_cli.detectors.settings import DetectorSettings, Overrides
+from odgcn_cli.detectors.settings import LEAST_CLASS_SCORE, TOP_CLASSES, DetectorSettings, Overrides
 from odgcn_cli.structures import Id
-
-TOP_CLASSES = 5
-LEAST_CLASS_SCORE = 0.001
 
 Size = tuple[int, int]  # width and height
 

@@ -35,6 +35,7 @@ class Journal:
         self._database, self._saved = database, time.monotonic()
         decisive = msgspec.structs.replace(settings, class_names={})
         self._run = msgspec.json.encode([FORMAT_VERSION, decisive])
+        database.execute("PRAGMA locking_mode = EXCLUSIVE")  # a second run would delete this one's boxes
         database.execute("CREATE TABLE IF NOT EXISTS found (image, run, boxes, PRIMARY KEY (image, run))")
         if database.execute("DELETE FROM found WHERE run != ?", [self._run]).rowcount:
             log.info("An unfinished run had other weights or settings, so this one starts afresh.")
@@ -65,12 +66,16 @@ def open_journal(path: Path | None, settings: DetectorSettings) -> Iterator[Jour
     if path:
         path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with closing(sqlite3.connect(path or "")) as database:
+        with closing(sqlite3.connect(path or "", timeout=0)) as database:
             try:
                 yield Journal(database, settings)
             finally:
                 database.commit()
-    except sqlite3.OperationalError as error:  # a full disk, or a second run with the same output
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+            raise InputError(
+                f"Another run is keeping its progress in {path}; let it finish first."
+            ) from error
         raise OSError(f"The progress of this run cannot be kept in {path}: {error}.") from error
     except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
         raise InputError(

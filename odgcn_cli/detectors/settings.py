@@ -11,6 +11,8 @@ Family = Literal["ultralytics", "torchvision", "transformers", "finetuned"]
 
 FLOOR = 0.001
 MAX_BOXES = 100
+TOP_CLASSES = 5  # entries of a row's `class_scores`, at most
+LEAST_CLASS_SCORE = 0.001
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ def _all_in(images: Path, folder: Path) -> list[Source]:
     ]
     choices: list[list] = [numbers, [path.stem for path in paths], names]
     ids = next(ids for ids in choices if None not in ids and len(set(ids)) == len(ids))
-    return list(map(Source, paths, ids, names))
+    return sorted(map(Source, paths, ids, names), key=lambda source: source.id)
 
 
 def _labelled_in(images: Path, folder: Path, labelled: Images) -> list[Source]:

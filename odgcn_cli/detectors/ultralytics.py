@@ -5,18 +5,22 @@ A: all the boxes that the network scored. C: classes. N: boxes kept.
 
 import hashlib
 import logging
+import platform
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
+import torchvision  # noqa: F401  (Ultralytics uses its compiled NMS only if it is already imported)
 from PIL.Image import Image
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import one_hot
 from ultralytics import YOLO
 from ultralytics.models.rtdetr import RTDETRPredictor
 from ultralytics.models.yolo.detect import DetectionPredictor
+from ultralytics.nn.modules import Conv
 from ultralytics.utils import ops
 from ultralytics.utils.checks import check_imgsz
 from ultralytics.utils.downloads import GITHUB_ASSETS_NAMES
@@ -49,6 +53,8 @@ class UltralyticsDetector(Detector):
                 f"{spec} was exported with its choice of boxes built in, so class_scores hold only each "
                 "box's own class, and any floor of the export still applies."
             )
+        if model.format == "pt" and device.type == "cpu":
+            _fuse_activations(model.model)
         self.settings = DetectorSettings(
             family="ultralytics",
             spec=spec,
@@ -62,7 +68,9 @@ class UltralyticsDetector(Detector):
 
     def prepare(self, image: Image) -> Tensor:
         # Alone, an image is padded only as far as its own shape needs. A mixed list is made square.
-        pixels = np.atleast_3d(image.convert("L") if self.predictor.model.channels == 1 else image)
+        pixels = np.atleast_3d(
+            np.asarray(image.convert("L") if self.predictor.model.channels == 1 else image)
+        )
         return torch.from_numpy(np.array(self.predictor.pre_transform([pixels])[0]))
 
     def detect(self, batch: Tensor, sizes: Sequence[Size]) -> list[Found]:
@@ -76,6 +84,23 @@ class UltralyticsDetector(Detector):
             rows, class_scores = result.boxes, _class_scores(self.predictor, outputs, batch, index, result)
             found.append(Found.of((width, height), rows.xyxy, rows.conf, rows.cls, class_scores))
         return found
+
+
+def _fuse_activations(network: Any) -> None:
+    """Have oneDNN apply SiLU inside each convolution, as `torch.compile` would after minutes of compiling."""
+    if platform.machine() not in ("x86_64", "AMD64") or not torch.backends.mkldnn.is_available():
+        return
+
+    def fused(conv: nn.Conv2d, inputs: Tensor) -> Tensor:
+        geometry = (conv.padding, conv.stride, conv.dilation, conv.groups)
+        return torch.ops.mkldnn._convolution_pointwise(
+            inputs, conv.weight, conv.bias, *geometry, "swish", [], ""
+        )
+
+    for block in network.modules():
+        parts = [type(part) for part in block.children()]
+        if type(block) is Conv and parts == [nn.Conv2d, nn.SiLU]:  # with its batch norm already folded in
+            block.forward = partial(fused, block.conv)
 
 
 def with_class_scores(yolo: Model) -> Model:
@@ -143,7 +168,7 @@ def _load(spec: str, asked: Overrides, device: torch.device) -> tuple[Any, Path]
     if not Path(spec).exists() and f"{spec.removesuffix('.pt')}.pt" not in GITHUB_ASSETS_NAMES:
         raise InputError(f"{spec} does not exist, and is not the name of one of Ultralytics' models.")
     stated = {"imgsz": asked.size, "iou": asked.nms_iou, "nms": False if asked.nms_free else None}
-    arguments = {"conf": asked.floor_or_default, "max_det": asked.max_boxes_or_default}
+    arguments: dict[str, Any] = {"conf": asked.floor_or_default, "max_det": asked.max_boxes_or_default}
     arguments |= {"mode": "predict", "rect": True, "save": False}
     arguments |= {name: value for name, value in stated.items() if value is not None}
     threads = torch.get_num_threads()

@@ -114,12 +114,12 @@ def assert_rows():
         order = np.lexsort((label.numpy(), -score.numpy()))
         rows = sorted(rows, key=lambda row: (-row["score"], row["category_id"]))
         assert [row["category_id"] for row in rows] == label[order].tolist()
-        np.testing.assert_allclose([row["score"] for row in rows], score[order], rtol=1e-4)
+        np.testing.assert_allclose([row["score"] for row in rows], score[order], rtol=2e-3)
         corners = [[x, y, x + w, y + h] for x, y, w, h in (row["bbox"] for row in rows)]
-        np.testing.assert_allclose(corners, xyxy[order], atol=0.01)
+        np.testing.assert_allclose(corners, xyxy[order], atol=0.05)
         for row, vector in zip(rows, [] if class_scores is None else class_scores[order], strict=False):
             top = sorted(enumerate(vector.tolist()), key=lambda pair: -pair[1])[:5]
             expected = {str(place): value for place, value in top if value >= 0.001}
-            assert row["class_scores"] == pytest.approx(expected, rel=1e-4)
+            assert row["class_scores"] == pytest.approx(expected, rel=2e-3)
 
     return check

@@ -9,8 +9,10 @@ import pytest
 import torch
 from PIL import ExifTags, Image
 
-from odgcn_cli.detectors import is_detector
+from odgcn_cli.detectors import DetectorSettings, is_detector
 from odgcn_cli.detectors.classes import join_classes
+from odgcn_cli.detectors.interface import Found
+from odgcn_cli.detectors.journal import open_journal
 from odgcn_cli.detectors.specs import family_of
 from odgcn_cli.detectors.ultralytics import UltralyticsDetector
 from odgcn_cli.devices import pick_device
@@ -55,7 +57,7 @@ def test_a_stopped_run_resumes_and_leaves_only_its_output(
 ):
     resumed = detect(tiny, pictures)
     assert watched.count == 2 and "4 of 6 images are already detected" in detect.err
-    assert sorted(os.listdir(tmp_path)) == ["images", "out.json"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["images", "out.json"]
     assert resumed == detect(tiny, pictures)
 
 
@@ -79,6 +81,14 @@ def test_other_weights_under_one_name_start_afresh(cli, yolo_weights, pictures, 
     best.write_bytes(yolo_weights("yolov8n", seed=1).read_bytes())
     detect(best, pictures)
     assert watched.count == 6
+
+
+def test_a_second_run_leaves_the_first_ones_progress_alone(tiny, pictures, tmp_path, refused):
+    settings = DetectorSettings(family="ultralytics", spec="other.pt")
+    with open_journal(tmp_path / "refused.json.partial", settings) as journal:
+        journal.add(b"image", Found((1, 1), [], [], [], [], []))
+        assert "Another run" in refused(tiny, pictures)
+        assert b"image" in journal
 
 
 def test_damaged_progress_is_named(tiny, pictures, tmp_path, refused):
@@ -274,7 +284,7 @@ def test_two_processes_detect_every_image_once(tiny, pictures, tmp_path, detect)
     )
     assert outcome.returncode == 0, outcome.stderr
     opened = [line.split() for line in outcome.stdout.splitlines() if line.endswith(".png")]
-    assert sorted(name for _, name in opened) == sorted(os.listdir(pictures))
+    assert sorted(name for _, name in opened) == sorted(path.name for path in pictures.iterdir())
     assert sorted(rank for rank, _ in opened) == list("0000111")
     assert outcome.stderr.count("1 of 7 images could not be read") == 1
     shared, alone = json.loads((tmp_path / "shared.json").read_text()), detect(tiny, pictures)

@@ -54,13 +54,13 @@ def test_a_model_without_trained_heads_is_refused(pictures, tmp_path, refused):
 
 
 def test_detr_reproduces_its_reference_detections(data, hub_model, detect):
-    name, image = hub_model("facebook/detr-resnet-50"), data / "coco/images/000000000139.jpg"
-    rows = detect(name, image, "--floor", 0.5)
+    rows = detect(hub_model("facebook/detr-resnet-50"), data / "coco/images/000000000776.jpg")
     reference = json.loads(gzip.decompress((data / "coco/detections/detr-r50.json.gz").read_bytes()))
-    confident = [row for row in reference if row["image_id"] == 139 and row["score"] > 0.52]
-    assert len(confident) > 10
-    for expected in confident:
-        overlap = iou(np.array(expected["bbox"]), np.array([row["bbox"] for row in rows]))
-        row = rows[overlap.argmax()]
-        assert overlap.max() > 0.97 and row["category_id"] == expected["category_id"]
+    confident = [row for row in reference if row["image_id"] == 776 and row["score"] > 0.5]
+    assert len(confident) == sum(row["score"] > 0.5 for row in rows) == 4
+    for expected, row in zip(sorted(confident, key=lambda row: -row["score"]), rows, strict=False):
+        assert iou(np.array(expected["bbox"]), np.array(row["bbox"])) > 0.97
+        assert row["category_id"] == expected["category_id"]
         assert row["score"] == pytest.approx(expected["score"], abs=0.02)
+        best_two = list(expected["class_scores"].items())[:2]
+        assert all(row["class_scores"][id_] == pytest.approx(value, abs=0.02) for id_, value in best_two)

@@ -70,10 +70,10 @@ def test_a_segmentation_model_gives_the_boxes_of_its_masks(yolo_weights, picture
     weights = yolo_weights("yolov8n-seg")
     rows = detect(weights, pictures / "1.png")
     [result] = with_class_scores(YOLO(weights)).predict(pictures / "1.png", conf=0.001, max_det=100)
-    by_score = {row["score"]: row for row in rows}
     assert 0 < len(result) <= len(rows)  # `predict` drops a box whose mask is empty
-    for score, vector in zip(result.boxes.conf.tolist(), result.class_scores, strict=True):
-        assert by_score[score]["class_scores"] == {str(c): p for c, p in enumerate(vector.tolist()) if p}
+    for vector in result.class_scores:
+        expected = pytest.approx({str(c): p for c, p in enumerate(vector.tolist()) if p}, rel=2e-3)
+        assert any(row["class_scores"] == expected for row in rows)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -1,7 +1,10 @@
 """`odgcn eval`"""
 
+import gc
 import math
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +15,18 @@ from odgcn_cli.errors import InputError
 from odgcn_cli.outputs import check_outputs
 
 
+@contextmanager
+def _no_cycle_collection() -> Iterator[None]:
+    """Scoring makes many objects and few cycles. Searching them, then and at exit, is a sixth of a run."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@_no_cycle_collection()
 def run(
     detections: Annotated[Path, typer.Argument(metavar="DETS", help="The detector's results.")],
     refined: Annotated[
@@ -55,18 +70,20 @@ def run(
         raise InputError(f"{images} is not a folder of images.")
     check_outputs([json, html, csv], [detections, refined, gt])
 
-    from odgcn_cli.evaluation.summary import summarize
-    from odgcn_cli.formats import Stated, align, read_detections, read_ground_truth
+    from odgcn_cli.api.evaluating import evaluate
+    from odgcn_cli.formats import Stated
 
     stated = Stated(boxes, class_ids, image_ids, scores, covered_only)
-    file = read_detections(detections)
-    first = align(file, read_ground_truth(gt, split), stated)
-    del file  # or both files' rows would be held at once
-    both = (
-        [first] if refined is None else [first, align(read_detections(refined), first.truth, stated, first)]
+    summary = evaluate(
+        detections,
+        refined,
+        gt=gt,
+        split=split,
+        stated=stated,
+        threshold=threshold,
+        max_dets=max_dets,
+        seed=seed,
     )
-    found = [aligned.in_pixels(aligned.detections) for aligned in both]
-    summary = summarize(first.truth, *found, threshold=threshold, max_dets=max_dets, seed=seed)
     title = " against ".join(path.name for path in (refined, detections) if path)
     presenting.present(summary, json=json, html=html, csv=csv, images=images, title=title)
 

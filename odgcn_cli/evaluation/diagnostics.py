@@ -13,7 +13,7 @@ from odgcn_cli.evaluation.engine import coco_eval
 from odgcn_cli.evaluation.matching import nearest
 from odgcn_cli.evaluation.scored import Scored
 from odgcn_cli.evaluation.summary import Summary
-from odgcn_cli.structures import Bools, Floats, Ints
+from odgcn_cli.structures import Bools, Ints
 
 KINDS = ("right", "class", "location", "duplicate", "background")
 COMMON_THRESHOLDS = (0.1, 0.25, 0.4, 0.5, 0.7)
@@ -88,11 +88,12 @@ def missed(scored: Scored, image: int) -> Ints:
     return boxes[objects["gt_id"][lost] - 1]
 
 
-def mistakes(scored: Scored) -> Floats:
+def mistakes(scored: Scored) -> Ints:
     """(I,) each image's wrong rows and missed objects."""
     truth = scored.truth
-    objects = np.bincount(truth.image[~truth.crowd], minlength=len(truth.images))
-    return objects + np.bincount(scored.found.image, np.where(scored.right, -1, 1), len(truth.images))
+    groups = (truth.image[~truth.crowd], scored.found.image[scored.right], scored.found.image[~scored.right])
+    objects, right, wrong = (np.bincount(image, minlength=len(truth.images)) for image in groups)
+    return objects - right + wrong
 
 
 def _errors(scored: Scored) -> dict[str, int]:

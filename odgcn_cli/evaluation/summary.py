@@ -1,9 +1,7 @@
 """Everything that a report says about one set of detections, or about a before/after pair."""
 
-import io
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -130,19 +128,19 @@ def summarize(
         scored = Scored.of(truth, found, cap)
         return Side(scored, accuracy(scored, cap))
 
-    # The engine swaps stdout to silence itself. Two threads can undo that out of order, and this repairs it.
-    with redirect_stdout(io.StringIO()), ThreadPoolExecutor(2) as pool:
+    with ThreadPoolExecutor(2) as pool:  # the engine and the bootstrap both release the GIL
         sides = tuple(pool.map(score, [before] if after is None else [before, after]))
-        gain = None if after is None else _gain(sides[0], sides[1], seed, pool)
-    old, new = sides[0], None if after is None else sides[1]
+        old, new = sides[0], None if after is None else sides[1]
+        gain = _gain(old, new, seed, pool) if new else None
+    asked = [] if threshold is None else [float(threshold)]
     return Summary(
         before=old.accuracy.figures,
-        after=new and new.accuracy.figures,
+        after=new.accuracy.figures if new else None,
         gain=gain,
-        verdict=gain and _verdict(gain, before, sides[1].scored.found, len(truth.images)),
+        verdict=_verdict(gain, before, new.scored.found, len(truth.images)) if gain and new else None,
         held_out=held_out,
         stages=tuple(StageShare(name, None if share is None else float(share)) for name, share in stages),
-        deployment=None if threshold is None else _deployment(sides, float(threshold), seed),
+        deployment=deployments(old.scored, new.scored if new else None, asked, seed)[0] if asked else None,
         protocol="LVIS" if truth.federated else "COCO",
         max_dets=cap,
         images=len(truth.images),
@@ -153,10 +151,6 @@ def summarize(
         classes=_classes(truth, sides),
         sides=sides,
     )
-
-
-def _deployment(sides: Sequence[Side], threshold: float, seed: int) -> Deployment:
-    return deployments(sides[0].scored, sides[1].scored if sides[1:] else None, [threshold], seed)[0]
 
 
 def _gain(before: Side, after: Side, seed: int, pool: ThreadPoolExecutor) -> Gain:
@@ -171,10 +165,15 @@ def _gain(before: Side, after: Side, seed: int, pool: ThreadPoolExecutor) -> Gai
     if len(truth.images) < 2:
         return Gain(gain, None, None, at_equal_rows)
     weights = bootstrap.resample(len(truth.images), seed=seed)
-    draws = pool.map(
+    old_ap, new_ap = pool.map(
         lambda side: bootstrap.resampled_ap(truth, side.found, side.matches, weights), (old, new)
     )
-    return Gain(gain, *bootstrap.paired_interval(gain, *draws), at_equal_rows)
+    low, high = bootstrap.paired_interval(gain, old_ap, new_ap)
+    # That interval is moved onto the measured gain, which can lift it off zero when the whole change rests
+    # on an image or two. It must include zero if the draws themselves often show no gain, or no loss.
+    low = min(low, 0.0) if np.mean(new_ap <= old_ap) > 0.025 else low
+    high = max(high, 0.0) if np.mean(new_ap >= old_ap) > 0.025 else high
+    return Gain(gain, low, high, at_equal_rows)
 
 
 def _verdict(gain: Gain, before: Detections, after: Detections, n_images: int) -> Verdict:

@@ -66,7 +66,7 @@ def calibration(bins: dict[str, list[CalibrationBin]]) -> list[Chart]:
         ),
         chart(
             "Calibration at IoU 0.50 to 0.95",
-            "The same, averaged over AP's ten IoU thresholds.",
+            "Averaged over AP's ten IoU thresholds. The rescore stage aims at this diagonal.",
             "match_rate",
         ),
     ]

@@ -12,7 +12,7 @@ from odgcn_cli.errors import InputError
 from odgcn_cli.evaluation.diagnostics import KINDS, error_kinds, missed, mistakes
 from odgcn_cli.evaluation.scored import Scored
 from odgcn_cli.images import locate, open_image
-from odgcn_cli.report.pictures import AMBER, GREEN, RED, Box, label_spots
+from odgcn_cli.report.pictures import AMBER, GREEN, RED, Box, place_labels
 from odgcn_cli.structures.boxes import iou
 
 log = logging.getLogger(__name__)
@@ -82,7 +82,8 @@ def _picture(kept: list[Scored], image: int, name: str, path: Path) -> Picture:
     photo.save(jpeg := io.BytesIO(), "JPEG", quality=70)
     marks = [_marks(scored, image) for scored in kept]
     line = max(size[0], 0.9 * size[1]) / 27
-    views = [_view(mine, marks[1 - side] if marks[1:] else [], line, size) for side, mine in enumerate(marks)]
+    others = marks[::-1] if marks[1:] else [[mark for mark in marks[0] if mark[1].colour == GREEN]]
+    views = [_view(mine, other, line, size) for mine, other in zip(marks, others, strict=True)]
     return Picture(name, base64.b64encode(jpeg.getvalue()).decode(), size, line, views)
 
 
@@ -109,7 +110,7 @@ def _marks(scored: Scored, image: int) -> list[tuple[int, Box]]:
 def _view(
     mine: list[tuple[int, Box]], other: list[tuple[int, Box]], line: float, size: tuple[int, int]
 ) -> View:
-    """Only what the other side lacks is labelled, so that the difference stands out."""
+    """Only what `other` lacks is labelled, so that a difference, or in a single view an error, stands out."""
     places = np.array([box.xywh for _, box in other]).reshape(-1, 4)
     kinds = np.array([f"{label}{box.colour}" for label, box in other], str)
     unpaired = np.ones(len(other), bool)
@@ -120,9 +121,7 @@ def _view(
             unpaired[overlap.argmax()] = False
         boxes.append(Box(box.xywh, colour=box.colour) if paired else box)
     labelled = [box for box in boxes if box.label][:MOST_LABELS]
-    widths = [line * (0.5 + 0.39 * len(box.label)) for box in labelled]
-    spots = label_spots(labelled, widths, line, size)
+    labels = place_labels(labelled, lambda text: line * (0.5 + 0.39 * len(text)), line, size)
     right, wrong, lost = (sum(box.colour == colour for box in boxes) for colour in (GREEN, RED, AMBER))
-    labels = [(box, *spot, width) for box, spot, width in zip(labelled, spots, widths, strict=True)]
     drawn = sorted(boxes, key=lambda box: not box.label)[:MOST_BOXES][::-1]  # labelled ones on top
     return View(f"{right} right, {wrong} wrong, {lost} missed", drawn, labels)

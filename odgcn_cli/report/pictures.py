@@ -1,6 +1,6 @@
 """Labelled boxes on photographs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from PIL import Image, ImageDraw, ImageFont
@@ -20,20 +20,24 @@ class Box:
     colour: str = BLUE
 
 
-def label_spots(
-    boxes: Sequence[Box], widths: Sequence[float], line: float, size: tuple[float, float]
-) -> list[tuple[float, float]]:
-    """Each label's top left corner: above its box or as near below as is free, and inside the picture."""
-    taken: list[tuple[float, float, float]] = []
-    for box, width in zip(boxes, widths, strict=True):
+def place_labels(
+    boxes: Sequence[Box], width_of: Callable[[str], float], line: float, size: tuple[float, float]
+) -> list[tuple[Box, float, float, float]]:
+    """Each label's box, left, top and width. One that would hide a label or a small box is left out."""
+    labelled = [box for box in boxes if box.label]
+    taken = [box.xywh for box in labelled if box.xywh[3] < 3 * line]
+    placed = []
+    for box in labelled:
+        width, top, bottom = width_of(box.label), box.xywh[1], box.xywh[1] + box.xywh[3]
         x = max(0.0, min(box.xywh[0], size[0] - width))
-        tops = [
-            max(0.0, min(box.xywh[1] + step * line, size[1] - line)) for step in (-1, 0, -2, 1, 2, -3, 3, 4)
-        ]
-        beside = [top for left, top, right in taken if left < x + width and x < right]
-        free = (y for y in tops if all(abs(y - top) >= line - 0.01 for top in beside))
-        taken.append((x, next(free, tops[0]), x + width))
-    return [(left, top) for left, top, _ in taken]
+        beside = [(y, y + h) for left, y, w, h in taken if left < x + width and x < left + w]
+        for wanted in (top - line, top, bottom, top - 2 * line, top + line, bottom + line):
+            y = max(0.0, min(wanted, size[1] - line))
+            if all(y + line < start + 0.01 or y > end - 0.01 for start, end in beside):
+                placed.append((box, x, y, width))
+                taken.append((x, y, width, line))
+                break
+    return placed
 
 
 def draw_boxes(image: Image.Image, boxes: Sequence[Box]) -> Image.Image:
@@ -46,13 +50,16 @@ def draw_boxes(image: Image.Image, boxes: Sequence[Box]) -> Image.Image:
         draw.rectangle(
             (x, y, x + width, y + height), outline=box.colour, width=round(zoom * (3 if box.label else 1))
         )
-    labelled = [box for box in boxes if box.label]
-    labels = [f" {' '.join(box.label.split())} " for box in labelled]
-    widths = [draw.textlength(label, font) for label in labels]
-    spots = label_spots(labelled, widths, LINE * zoom, picture.size)
-    for box, label, width, (x, y) in zip(labelled, labels, widths, spots, strict=True):
-        draw.rectangle((x, y, x + width, y + LINE * zoom), fill=box.colour)
-        draw.text((x, y + LINE * zoom / 2), label, fill="black", font=font, anchor="lm")
+
+    def one_line(label: str) -> str:
+        return f" {' '.join(label.split())} "
+
+    line = LINE * zoom
+    for box, x, y, width in place_labels(
+        boxes, lambda text: font.getlength(one_line(text)), line, picture.size
+    ):
+        draw.rectangle((x, y, x + width, y + line), fill=box.colour)
+        draw.text((x, y + line / 2), one_line(box.label), fill="black", font=font, anchor="lm")
     return picture
 
 

@@ -41,7 +41,10 @@ def show(summary: Summary, title: str | None = None, note: str | None = None) ->
     console.print()
     say(wording.rows_note(summary))
     if summary.verdict == "gain" and not summary.deployment:
-        say("Add --threshold T to see what this brings at the score threshold that you use.", "dim")
+        say(
+            "If you use a score threshold, it may have to move: --threshold T shows where to.",
+            "dim",
+        )
     state(wording.verdict(summary))
 
 

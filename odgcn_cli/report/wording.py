@@ -147,7 +147,7 @@ def deployment_verdict(summary: Summary, deployment: Deployment) -> Statement | 
         return Statement(f"No original box reaches {old}", "So there is nothing to compare with.")
     change = f"{signed(benefit.change)} points (95% interval {signed(benefit.low)} to {signed(benefit.high)})"
     if benefit.measure == "recall":
-        detail = f"Use {score(new.threshold)} in its place: at equal precision, recall changes by {change}."
+        detail = f"A refined score of {score(new.threshold)} is as precise, and recall changes by {change}."
     else:
         detail = f"Scores did not change, so the threshold stays. F1 changes by {change}."
     if summary.images < FEWEST_IMAGES:

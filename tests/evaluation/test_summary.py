@@ -27,6 +27,14 @@ def test_verdicts(n_images, skill, noise_seed, verdict):
     assert pytest.approx(summary.gain.AP) == summary.after.AP - summary.before.AP
 
 
+def test_a_change_on_one_image_of_many_is_no_verdict():
+    truth, rescored = simulate(40)
+    before = rescored(0.5)
+    after = replace(before, score=np.where(before.image == 0, np.repeat([0.99, 0.01], 160), before.score))
+    assert summarize(truth, before, after).gain.AP > 0.01
+    assert summarize(truth, before, after).verdict == summarize(truth, after, before).verdict == "unclear"
+
+
 def test_one_image_has_no_interval():
     truth, rescored = simulate(1)
     gain = summarize(truth, rescored(-3), rescored(3)).to_dict()["gain"]

@@ -10,7 +10,7 @@ from odgcn_cli.evaluation.diagnostics import diagnose
 from odgcn_cli.evaluation.summary import summarize
 from odgcn_cli.report.gallery import gallery
 from odgcn_cli.report.page import render
-from odgcn_cli.report.pictures import GREEN, RED, Box, label_spots, side_by_side
+from odgcn_cli.report.pictures import GREEN, RED, Box, place_labels, side_by_side
 from tests.evaluation.cases import awkward, simulate
 
 
@@ -105,6 +105,6 @@ def test_side_by_side_draws_each_side_its_own_boxes():
     assert not np.asarray(photo).any()
 
 
-def test_labels_stay_inside_the_picture_and_off_each_other():
-    spots = label_spots([Box((190, 0, 10, 10), "x")] * 3, [50] * 3, 10, (200, 100))
-    assert spots == [(150, 0), (150, 10), (150, 20)]
+def test_labels_stay_inside_the_picture_and_off_each_other_and_small_boxes():
+    spots = place_labels([Box((190, 0, 10, 10), "x")] * 3, lambda text: 50, 10, (200, 100))
+    assert [spot[1:] for spot in spots] == [(150, 10, 50), (150, 20, 50)]

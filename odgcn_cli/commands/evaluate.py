@@ -30,7 +30,7 @@ def _no_cycle_collection() -> Iterator[None]:
 def run(
     detections: Annotated[Path, typer.Argument(metavar="DETS", help="The detector's results.")],
     refined: Annotated[
-        Path | None, typer.Argument(metavar="[REFINED]", help="Results on the same images, to compare with.")
+        Path | None, typer.Argument(metavar="REFINED", help="Results on the same images, to compare with.")
     ] = None,
     *,
     gt: reading_options.Truth,

@@ -12,7 +12,7 @@ import numpy as np
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats.detection_file import DetectionFile
 from odgcn_cli.formats.evidence import is_clear, raises_doubt
-from odgcn_cli.formats.ids import number, positions, some
+from odgcn_cli.formats.ids import number, positions, some, spelt_like
 from odgcn_cli.formats.numberings import Numbering, Numberings, as_stated, by_names, names_in
 from odgcn_cli.formats.placement import Placement
 from odgcn_cli.formats.votes import DOMINANCE, Votes
@@ -182,16 +182,13 @@ class _Matcher:
 
 def _in_files_spelling(file: DetectionFile, match: ClassMatch) -> Numbering:
     """The file's own id for each class that it has; for the others the rule's, in the type that it uses."""
-    as_text = bool(file.class_ids) and all(isinstance(id_, str) for id_ in file.class_ids)
-    taken = {*map(number, file.class_ids), *file.class_ids}
+    taken = {*map(number, file.class_ids), *file.class_ids} - {None}
 
-    def spelt(id_: Id | None) -> Id | None:
+    def is_free(id_: Id | None) -> bool:
         value = None if id_ is None else number(id_)
-        if id_ in taken or (value is not None and (value in taken or value < 0)):
-            return None
-        return str(id_) if as_text else id_ if value is None else value
+        return id_ not in taken and value not in taken and (value or 0) >= 0
 
-    numbering = [None if id_ is None else spelt(id_) for id_ in match.numbering]
+    numbering = [spelt_like(id_, file.class_ids) if is_free(id_) else None for id_ in match.numbering]
     for id_, label in zip(file.class_ids, match.labels.tolist(), strict=True):
         if label >= 0:
             numbering[label] = id_

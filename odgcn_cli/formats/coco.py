@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -40,6 +40,7 @@ class Category(msgspec.Struct, gc=False):
     id: Id
     name: Id | None = None
     frequency: str | None = None
+    supercategory: Any = None
 
 
 class _Attributes(msgspec.Struct, gc=False):
@@ -75,6 +76,7 @@ def read_coco(path: Path) -> GroundTruth:
     label = class_codes.of([box.category_id for box in boxes])
     images = _table(path, "images", dataset.images or [Image(id_) for id_ in image_codes])
     categories = _table(path, "categories", dataset.categories or [Category(id_) for id_ in class_codes])
+    categories = _without_parent(categories, set(map(canonical, class_codes)))
     image_ids, class_ids = tuple(each.id for each in images), tuple(each.id for each in categories)
 
     sizes = np.array([(each.width or None, each.height or None) for each in images], float).reshape(-1, 2)
@@ -137,6 +139,15 @@ def _table(path: Path, field: str, entries: list[Entry]) -> list[Entry]:
                 "Give each its own id."
             )
     return [first[canonical(id_)] for id_ in in_order(entry.id for entry in first.values())]
+
+
+def _without_parent(categories: list[Category], used: set[Id]) -> list[Category]:
+    """Roboflow lists the project itself as class 0. Kept, it would change the class graph."""
+    if len(categories) < 2 or not used:
+        return categories
+    first, *others = categories
+    is_parent = first.supercategory == "none" and all(each.supercategory != "none" for each in others)
+    return others if is_parent and canonical(first.id) == 0 and 0 not in used else categories
 
 
 def _listed(path: Path, field: str, used: list[Id], table: Sequence[Id]) -> Ints:

@@ -28,6 +28,13 @@ def number(id_: Id) -> int | None:
     return int(digits) if digits.isdecimal() and len(digits) < MAX_DIGITS else None
 
 
+def spelt_like(id_: Id | None, others: Sequence[Id]) -> Id | None:
+    """An id in the type that a file uses: "7" if its ids are text, and otherwise 7."""
+    if id_ is None or not others:
+        return id_
+    return str(id_) if isinstance(others[0], str) else canonical(id_)
+
+
 def in_order(ids: Iterable[Id]) -> list[Id]:
     return sorted(ids, key=lambda id_: (isinstance(id_, str), id_))
 

@@ -15,7 +15,7 @@ import numpy as np
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats.conventions import from_probability, from_xywh, to_probability, to_xywh
 from odgcn_cli.formats.detection_file import DetectionFile, YoloLines
-from odgcn_cli.formats.ids import number
+from odgcn_cli.formats.ids import number, spelt_like
 from odgcn_cli.formats.json_rows import JsonRows
 from odgcn_cli.formats.reading import Reading
 from odgcn_cli.formats.yolo_text import score_column
@@ -66,9 +66,10 @@ def _suffix(path: Path) -> str:
 
 def _edits(file: DetectionFile, reading: Reading, chunks: Iterable[Detections]) -> Iterator[_Edits]:
     labels = reading.labels(file)
-    spelling = list(zip(reading.class_ids, reading.class_names, strict=True))
+    ids = [spelt_like(id_, file.class_ids) for id_ in reading.class_ids]
+    spelling = list(zip(ids, reading.class_names, strict=True))
     for label, id_, name in zip(labels.tolist(), file.class_ids, file.class_names, strict=True):
-        if label >= 0:  # this file's own spelling, which may be "7" where the training file had 7
+        if label >= 0:
             spelling[label] = (id_, name or spelling[label][1])
     nameable = np.array([id_ is not None for id_, _ in spelling] + [True])
     for chunk in chunks:

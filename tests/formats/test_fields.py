@@ -7,6 +7,7 @@ import pickle
 
 import pytest
 
+from odgcn_cli.formats import read_ground_truth
 from tests.formats.samples import changed, fixture_rows, fixture_truth, save
 
 ONE = pytest.approx(1)
@@ -174,6 +175,16 @@ def test_boxes_of_unlisted_images_are_left_out_with_a_warning(evaluate, truth, r
     truth["annotations"].append({**truth["annotations"][0], "id": 3, "image_id": 9})
     outcome = evaluate(truth, rows)
     assert outcome.figures["AP"] == ONE and "does not list (9)" in outcome.err
+
+
+@pytest.mark.parametrize("others", ["cat", "none"])
+def test_an_empty_class_0_with_a_real_class_s_name(evaluate, tmp_path, truth, rows, others):
+    children = changed(truth["categories"], supercategory=lambda _: others)
+    truth["categories"] = [{"id": 0, "name": "cat", "supercategory": "none"}, *children]
+    named = changed(rows, category_name=lambda row: ("cat", "dog")[row["category_id"] - 1])
+    for each in (rows, named):
+        assert evaluate(truth, each).figures["AP"] == ONE
+    assert len(read_ground_truth(tmp_path / "gt.json").classes) == (3 if others == "none" else 2)
 
 
 def test_one_id_for_two_images(refusal, truth, rows):

@@ -124,6 +124,14 @@ def test_an_added_row_has_its_own_class_name_and_id_and_the_boxs_class_scores(tm
     assert out[3] == {**rows[1], "id": 10, "category_id": "1", "category_name": "Cat", "score": 0.4}
 
 
+def test_an_added_class_that_the_file_lacks_takes_the_files_id_type(tmp_path):
+    rows = [{**fixture_rows()[0], "category_id": "1"}]
+    assert [row["category_id"] for row in json.loads(rewritten(tmp_path, rows, with_other_class))] == [
+        "1",
+        "2",
+    ]
+
+
 @pytest.mark.parametrize("field", ["category_id", "category_name"])
 def test_a_file_with_class_names_alone_gets_names(tmp_path, field):
     rows = [{k: v for k, v in row.items() if k != "category_id"} for row in fixture_rows()]

@@ -70,7 +70,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path)
     parser.add_argument("--backbone", default="resnet18")
     parser.add_argument("--size", type=int, default=320)
-    parser.add_argument("--steps", type=int, nargs=2, default=(1200, 900), metavar=("SHARED", "EACH"))
+    parser.add_argument("--steps", type=int, nargs=2, default=(1200, 600), metavar=("SHARED", "EACH"))
     parser.add_argument("--test-images", type=int, default=400)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()

@@ -1,5 +1,6 @@
 """Finding and decoding image files. Every size and pixel here is after EXIF rotation."""
 
+import sys
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 
@@ -7,10 +8,12 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from odgcn_cli.errors import InputError
+from odgcn_cli.structures import Images
 
 SUFFIXES = {".avif", ".bmp", ".jp2", ".jpeg", ".jpg", ".mpo", ".png", ".tif", ".tiff", ".webp"}
 _DECODING_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
-_open = Image.open  # Ultralytics replaces Image.open with one that installs a package when it fails
+# Ultralytics replaces Image.open with one that installs a package when it fails, and keeps the original.
+_open = getattr(sys.modules.get("ultralytics.utils.patches"), "_image_open", Image.open)
 
 
 def is_image(path: Path) -> bool:
@@ -62,6 +65,18 @@ def locate(folder: Path, names: Sequence[str | int]) -> list[Path | None]:
         return None
 
     return [find(str(name)) for name in names]
+
+
+def locate_table(folder: Path, images: Images) -> list[Path | None]:
+    """The file of each image of a ground truth or a detections file."""
+    names = [name or str(id_) for id_, name in zip(images.ids, images.file_names, strict=True)]
+    paths: list[Path | None] = [None] * len(names)
+    if images.folder and images.folder.resolve() == folder.resolve():
+        # No search: this folder may be the root of a data set, or of much more.
+        paths = [path if (path := folder / name).is_file() else None for name in names]
+    if all(paths):
+        return paths
+    return [known or found for known, found in zip(paths, locate(folder, names), strict=True)]
 
 
 def _bare(stem: str) -> str:

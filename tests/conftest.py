@@ -5,6 +5,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from odgcn_cli.detectors.loading import ENVIRONMENT
+
+os.environ.update(ENVIRONMENT)  # before any test imports these libraries itself
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

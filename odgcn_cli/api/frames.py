@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from odgcn_cli.api.labels import LabelSpace, LabelSpaces
+from odgcn_cli.detectors.settings import LEAST_CLASS_SCORE, TOP_CLASSES
 from odgcn_cli.errors import InputError
 from odgcn_cli.structures import Detections, Floats, Ints
 from odgcn_cli.structures.boxes import xyxy_to_xywh
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 Picture = Any  # a path, a PIL image, an (H, W, 3) RGB array of bytes, or a (3, H, W) tensor
-TOP_CLASSES, LEAST_CLASS_SCORE = 5, 0.001
 
 
 class Frame(NamedTuple):

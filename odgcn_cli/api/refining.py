@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from odgcn_cli.api.floor import FloorCheck
 from odgcn_cli.api.frames import Picture, Unpacked, as_picture, unpack
 from odgcn_cli.api.labels import LabelSpaces
 from odgcn_cli.detectors.settings import DetectorSettings
@@ -18,7 +19,7 @@ from odgcn_cli.formats import DetectionFile, Reading, decode, read_detections, w
 from odgcn_cli.outputs import check_outputs
 from odgcn_cli.progress import progress
 from odgcn_cli.refiner.model_file import Stored, read_model, write_model
-from odgcn_cli.structures import Classes, Detections, Images, Ints
+from odgcn_cli.structures import Classes, Detections, Images
 
 if TYPE_CHECKING:
     from odgcn_cli.refiner.pixels.backbone import Backbone
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 FrameT = TypeVar("FrameT")
-ENOUGH_ROWS = 200  # to judge a score floor by
 
 
 def load(path: str | Path, *, device: str | None = None) -> "Refiner":
@@ -39,7 +39,7 @@ class Refiner:
     def __init__(self, stored: Stored, path: Path | None = None, device: str | None = None) -> None:
         self.stored, self._path, self._device = stored, path, device
         self._labels = LabelSpaces(stored.reading, stored.detector)
-        self._floor = _FloorCheck(stored.score_percentiles)
+        self._floor = FloorCheck(stored.score_percentiles)
 
     @property
     def classes(self) -> Classes:
@@ -97,10 +97,11 @@ class Refiner:
             return [self(each, threshold=threshold, keep=keep, image=image) for each in frame]  # type: ignore[return-value]
         given = unpack(frame, self._labels)
         found, scale = given.found, self._scale(given, image)
-        self._floor.see(found, "These frames have")
+        self._floor.see(found)
         if len(found):
-            pixels = self._frame_pixels(given, image) if self.needs_images else None
-            found = self.stored.model.refine(replace(found, xywh=found.xywh / scale), pixels).found
+            found = replace(found, xywh=found.xywh / scale)
+            picture = given.picture if image is None else image
+            found = self.stored.model.refine(found, self._frame_pixels(found, picture)).found
             found = replace(found, xywh=found.xywh * scale)
         return given.repack(self._above(found, threshold, keep))
 
@@ -112,14 +113,13 @@ class Refiner:
         images: str | Path | None = None,
         threshold: float | None = None,
         keep: Keep = "precision",
-        device: str | None = None,
     ) -> tuple[int, int]:
         """What `odgcn refine` does. Returns the numbers of rows read and written."""
         check_outputs([Path(output)], [Path(detections), self._path])
         file = read_detections(Path(detections))
         found = decode(file, self.reading)
-        _FloorCheck(self.stored.score_percentiles).see(found, f"{file.path} has")
-        pixels = self.pixels_for(file, np.arange(len(file.image_ids)), images, device)
+        FloorCheck(self.stored.score_percentiles).see(found)
+        pixels = self.pixels_for(file, found, images)
         familiar = written = 0
 
         def chunks() -> Iterator[Detections]:
@@ -144,10 +144,10 @@ class Refiner:
         return len(file), written
 
     def pixels_for(
-        self, file: DetectionFile, wanted: Ints, images: str | Path | None, device: str | None
+        self, file: DetectionFile, found: Detections, images: str | Path | None
     ) -> "Pixels | None":
-        """The features of some of a file's images, if the model looks at any."""
-        if self.stored.backbone is None:
+        """The features of some of a file's rows, if the model looks at any."""
+        if not self.needs_images:
             if images is not None:
                 log.info("This model does not look at the images, so they are not used to refine.")
             return None
@@ -155,16 +155,12 @@ class Refiner:
             raise InputError(
                 "This model was trained with images, and needs them to refine: give --images DIR."
             )
+        if not len(found):
+            return None
         from odgcn_cli.refiner.pixels.source import Pixels
 
         table = Images(file.image_ids, file.file_names, np.full((len(file.image_ids), 2), np.nan))
-        return Pixels.of_files(
-            self.stored.backbone, Path(images), table, wanted, self._unit_boxes, device or self._device
-        )
-
-    @property
-    def _unit_boxes(self) -> bool:
-        return self.reading.normalised or self.reading.unit_boxes
+        return Pixels.of_files(self._backbone, Path(images), table, found, self.reading.in_unit_square)
 
     def _above(self, found: Detections, threshold: float | None, keep: Keep) -> Detections:
         if threshold is None:
@@ -174,7 +170,7 @@ class Refiner:
 
     def _scale(self, given: Unpacked, image: Picture | None) -> Any:
         """From the model's coordinates to the frame's."""
-        if not self._unit_boxes or given.found.xywh.max(initial=0) <= 2:
+        if not self.reading.in_unit_square or given.found.xywh.max(initial=0) <= 2:
             return 1.0
         if image is None and given.size is None:
             raise InputError("This model was fitted on boxes in 0..1. Pass such boxes, or pass `image=`.")
@@ -187,32 +183,11 @@ class Refiner:
         assert self.stored.backbone
         return Backbone(self.stored.backbone, self._device)
 
-    def _frame_pixels(self, given: Unpacked, image: Picture | None) -> "Pixels":
+    def _frame_pixels(self, found: Detections, picture: Picture | None) -> "Pixels | None":
+        if not self.needs_images:
+            return None
         from odgcn_cli.refiner.pixels.source import Pixels
 
-        picture = given.picture if image is None else image
         if picture is None:
             raise InputError("This model was trained with images, and needs the frame's: pass `image=`.")
-        return Pixels.of_picture(self._backbone, as_picture(picture), self._unit_boxes)
-
-
-class _FloorCheck:
-    """Warns, once it has seen enough rows, if they were cut at another score than the training rows."""
-
-    def __init__(self, percentiles: tuple[float, ...]) -> None:
-        self.percentiles, self.rows, self.below, self.least = percentiles, 0, 0, 1.0
-
-    def see(self, found: Detections, subject: str) -> None:
-        if self.rows >= ENOUGH_ROWS:
-            return
-        floor = self.percentiles[0]
-        self.rows += len(found)
-        self.below += np.count_nonzero(found.score < 0.9 * floor)
-        self.least = found.score.min(initial=self.least)
-        if self.rows >= ENOUGH_ROWS and (
-            self.below > 0.1 * self.rows or 0.9 * self.least > self.percentiles[15]
-        ):
-            log.warning(
-                f"{subject} scores down to {self.least:.3g}, but the model was fitted on scores down to "
-                f"{floor:.3g}. Its measured gain holds only with the same floor: export or detect with that."
-            )
+        return Pixels.of_picture(self._backbone, as_picture(picture), found, self.reading.in_unit_square)

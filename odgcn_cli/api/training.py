@@ -1,11 +1,12 @@
 """From a detections file, or a detector, and its ground truth to a refiner and its held-out report."""
 
 import logging
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
 import msgspec
 import numpy as np
@@ -15,6 +16,7 @@ from odgcn_cli.api.refining import Refiner
 from odgcn_cli.detectors import DetectorSettings, Overrides, is_detector
 from odgcn_cli.detectors.classes import join_classes
 from odgcn_cli.detectors.settings import NO_OVERRIDES
+from odgcn_cli.detectors.sources import image_folder
 from odgcn_cli.errors import InputError
 from odgcn_cli.evaluation.operating import fit_threshold_map
 from odgcn_cli.evaluation.summary import Summary, summarize
@@ -32,16 +34,12 @@ from odgcn_cli.formats.graph_file import read_graph
 from odgcn_cli.formats.ids import some
 from odgcn_cli.refiner.chain import in_input_order, ranked
 from odgcn_cli.refiner.crossval import cross_validate
-from odgcn_cli.refiner.fingerprints import Fingerprints
-from odgcn_cli.refiner.folds import assign_folds
+from odgcn_cli.refiner.folds import group_images
 from odgcn_cli.refiner.model import Model
 from odgcn_cli.refiner.model_file import Stored
 from odgcn_cli.refiner.pixels.spec import DEFAULT_BACKBONE, DEFAULT_SIDE, BackboneSpec
 from odgcn_cli.refiner.stage import MODULES, Method, Options, Pooling
 from odgcn_cli.structures import GroundTruth
-
-if TYPE_CHECKING:
-    from odgcn_cli.refiner.pixels.source import Pixels
 
 log = logging.getLogger(__name__)
 
@@ -112,15 +110,24 @@ def train(
         modules=tuple(modules),
         seed=seed,
     )
-    fold = assign_folds(truth.images, found, groups, seed)
-    source = None
+    related = group_images(truth.images, found, groups)
+    own_truth = replace(truth, xywh=truth.xywh / np.tile(aligned.scale[truth.image], 2))
+    spec = None
     if method == "auto" and (folder is not None if pixels is None else pixels):
-        source = _pixels(aligned, folder, BackboneSpec(backbone, backbone_size), device)
-    in_own_coordinates = replace(truth, xywh=truth.xywh / np.tile(aligned.scale[truth.image], 2))
-    outcome = cross_validate(in_own_coordinates, found, fold, options, source)
+        from odgcn_cli.refiner.pixels.backbone import Backbone
+        from odgcn_cli.refiner.pixels.source import Pixels, one_thread_each
 
-    known = found if outcome.fold_chains else found[:0]
-    model = Model(outcome.chain, outcome.fold_chains, Fingerprints.of(known, fold), scores_only)
+        folder, network = (
+            image_folder(folder, truth.images),
+            Backbone(BackboneSpec(backbone, backbone_size), device),
+        )
+        source = Pixels.of_files(network, folder, truth.images, found, reading.in_unit_square, own_truth)
+        with one_thread_each():
+            outcome, spec = cross_validate(own_truth, found, related, options, source), network.spec
+    else:
+        outcome = cross_validate(own_truth, found, related, options)
+
+    model = Model(outcome.chain, outcome.fold_chains, outcome.fingerprints, scores_only)
     before = aligned.in_pixels(aligned.detections)
     after = aligned.in_pixels(in_input_order(outcome.held_out, found))
     looks = any(stage.needs_pixels for chain in model.chains for stage in chain.stages)
@@ -131,7 +138,7 @@ def train(
         score_percentiles=tuple(np.percentile(found.score, np.arange(101)).tolist()),
         thresholds=fit_threshold_map(truth, before, after),
         detector=settings,
-        backbone=source.spec if source and looks else None,
+        backbone=spec if looks else None,
     )
     summary = summarize(
         truth,
@@ -183,7 +190,8 @@ def _detect(
     from odgcn_cli.folders import cache_folder
 
     # The journal outlives a stopped run, so the same command resumes.
-    with TemporaryDirectory() as scratch, resumable(cache_folder("runs") / Path(spec).name) as journal:
+    run = zlib.crc32(repr((Path.cwd(), spec, images, truth.images.folder, truth.images.ids)).encode())
+    with TemporaryDirectory() as scratch, resumable(cache_folder("runs") / f"{run:08x}") as journal:
         path = Path(scratch, "detections.json")
         settings = detect_to_file(
             spec, images, path, truth=truth, overrides=overrides, device=device, journal=journal
@@ -192,14 +200,3 @@ def _detect(
     named = set(join_classes(settings.class_names, truth.classes.ids, truth.classes.names).values())
     ids = tuple(id_ if c in named else None for c, id_ in enumerate(aligned.reading.class_ids))
     return replace(aligned, reading=msgspec.structs.replace(aligned.reading, class_ids=ids)), settings
-
-
-def _pixels(aligned: Aligned, folder: Path | None, spec: BackboneSpec, device: str | None) -> "Pixels":
-    from odgcn_cli.refiner.pixels.source import Pixels
-
-    images, reading = aligned.truth.images, aligned.reading
-    folder = folder or images.folder
-    if folder is None:
-        raise InputError("--pixels needs the images; give --images DIR.")
-    wanted = np.unique(aligned.detections.image)
-    return Pixels.of_files(spec, folder, images, wanted, reading.normalised or reading.unit_boxes, device)

@@ -103,7 +103,7 @@ def run(
     if model:
         from odgcn_cli import load
 
-        refiner = load(model)
+        refiner = load(model, device=device)
         if detector and images is None and not is_detector(detector):
             detector, images = "", Path(detector)
         if refiner.detector:
@@ -150,4 +150,4 @@ def run(
         if refiner and team.leads:
             folder = image_folder(images, truth.images if truth is not None else None)
             pictures = folder if refiner.needs_images else None
-            refiner.refine_file(raw, output, images=pictures, threshold=threshold, device=device)
+            refiner.refine_file(raw, output, images=pictures, threshold=threshold)

@@ -55,11 +55,16 @@ def load_detector(
     return detector
 
 
-def _adapter(family: Family) -> type[Detector]:
+def require(library: str, user: str) -> None:
+    """Call before importing a library: stops its telemetry, and says how to install it if it is an extra."""
     for name, value in ENVIRONMENT.items():
         os.environ.setdefault(name, value)
-    if family in ("ultralytics", "transformers") and not find_spec(family):
-        raise InputError(f'This detector needs {family}. In odgcn\'s folder, run: pip install ".[{family}]"')
+    if not find_spec(library):
+        raise InputError(f'{user} needs {library}. In odgcn\'s folder, run: pip install ".[{library}]"')
+
+
+def _adapter(family: Family) -> type[Detector]:
+    require("torchvision" if family == "finetuned" else family, "This detector")
     if family == "ultralytics":
         from odgcn_cli.detectors.ultralytics import UltralyticsDetector
 

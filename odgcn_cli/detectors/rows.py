@@ -19,7 +19,7 @@ def result_rows(
     Nothing is rounded, so a frame that is refined from this file equals one that is refined in memory.
     """
     xywh = xyxy_to_xywh(np.reshape(found.xyxy, (-1, 4)))
-    if reading.normalised or reading.unit_boxes:
+    if reading.in_unit_square:
         xywh = xywh / (found.size * 2)
     boxes = from_xywh(xywh, reading.layout).tolist()
     scores = from_probability(np.array(found.score), reading.scores).tolist()

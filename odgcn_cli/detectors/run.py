@@ -20,7 +20,7 @@ from odgcn_cli.detectors.team import ALONE, Team
 from odgcn_cli.devices import pick_device
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats import Reading
-from odgcn_cli.formats.writer import LINES_SUFFIXES, _suffix, _write_json
+from odgcn_cli.formats.writer import LINES_SUFFIXES, suffix_of, write_json
 from odgcn_cli.progress import progress
 from odgcn_cli.structures import GroundTruth
 
@@ -68,8 +68,8 @@ def detect_to_file(
     with nullcontext(journal) if journal else resumable(output) as path, open_journal(path, settings) as kept:
         stamps = {source.path: stamp(source.path) for source in sources}
         _fill(kept, stamps, detector, batch, team)
-        ends = None if _suffix(output) in LINES_SUFFIXES else (b"[", b"]\n")
-        _write_json(output, _rows(kept, stamps, sources, reading, joined), ends)
+        ends = None if suffix_of(output) in LINES_SUFFIXES else (b"[", b"]\n")
+        write_json(output, _rows(kept, stamps, sources, reading, joined), ends)
     return settings
 
 

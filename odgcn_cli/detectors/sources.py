@@ -7,7 +7,7 @@ from pathlib import Path
 
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats.ids import number, some
-from odgcn_cli.images import is_image, list_images, locate
+from odgcn_cli.images import is_image, list_images, locate_table
 from odgcn_cli.structures import Id, Images
 
 log = logging.getLogger(__name__)
@@ -58,13 +58,7 @@ def _all_in(images: Path, folder: Path) -> list[Source]:
 
 def _labelled_in(images: Path, folder: Path, labelled: Images) -> list[Source]:
     names = [name or str(id_) for id_, name in zip(labelled.ids, labelled.file_names, strict=True)]
-    if labelled.folder and labelled.folder.resolve() == images.resolve():
-        # No search: this folder may be the root of a data set, or of much more.
-        paths = [path if (path := images / name).is_file() else None for name in names]
-    else:
-        paths = [None] * len(names)
-    if not all(paths):
-        paths = [known or found for known, found in zip(paths, locate(folder, names), strict=True)]
+    paths = locate_table(folder, labelled)
     sources = [
         Source(path, id_, name if given else path.relative_to(folder).as_posix(), (width, height))
         for path, id_, name, given, (width, height) in zip(

@@ -44,7 +44,12 @@ def paired_interval(gain: float, before_draws: Floats, after_draws: Floats) -> t
     if not len(gains):
         return gain, gain
     low, middle, high = np.quantile(gains, [0.025, 0.5, 0.975])
-    return float(gain + low - middle), float(gain + high - middle)
+    low, high = float(gain + low - middle), float(gain + high - middle)
+    # Moving it can lift it off zero when the whole change rests on an image or two.
+    return (
+        min(low, 0.0) if np.mean(gains <= 0) > 0.025 else low,
+        max(high, 0.0) if np.mean(gains >= 0) > 0.025 else high,
+    )
 
 
 def _by_class(truth: GroundTruth, found: Detections, matches: Matches, weights: Ints) -> Floats:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from odgcn_cli.evaluation.engine import coco_eval
-from odgcn_cli.structures import Bools, Detections, Floats, GroundTruth, Ints
+from odgcn_cli.structures import Bools, Detections, Federated, Floats, GroundTruth, Ints
 from odgcn_cli.structures.arrays import pairs_with_equal_key, rank_within, run_starts
 from odgcn_cli.structures.boxes import iou
 
@@ -32,19 +32,21 @@ def counted(truth: GroundTruth, found: Detections, max_dets: int) -> Bools:
     seen = np.ones(len(found), bool)
     if np.bincount(found.image).max(initial=0) > max_dets:
         seen = rank_within(found.image if truth.federated else key, found.score) < max_dets
-    return seen & _checked(truth, key)
+    if truth.federated:  # LVIS also drops boxes that have no area
+        seen &= _checked(truth, truth.federated, key) & (found.xywh[:, 2] * found.xywh[:, 3] > 0)
+    return seen
 
 
 def unjudged(truth: GroundTruth, found: Detections) -> Bools:
     """The rows that LVIS would not count as false: nobody looked for every object of their class."""
-    key = truth.key(found.image, found.label)
-    return ~_checked(truth, key) | np.isin(key, truth.federated.not_exhaustive if truth.federated else [])
-
-
-def _checked(truth: GroundTruth, key: Ints) -> Bools:
     if not truth.federated:
-        return np.ones(len(key), bool)
-    return np.isin(key, np.concatenate([truth.key(truth.image, truth.label), truth.federated.negative]))
+        return np.zeros(len(found), bool)
+    key = truth.key(found.image, found.label)
+    return ~_checked(truth, truth.federated, key) | np.isin(key, truth.federated.not_exhaustive)
+
+
+def _checked(truth: GroundTruth, federated: Federated, key: Ints) -> Bools:
+    return np.isin(key, np.concatenate([truth.key(truth.image, truth.label), federated.negative]))
 
 
 def nearest(truth: GroundTruth, found: Detections, same_class: bool = True) -> tuple[Ints, Floats]:

@@ -168,12 +168,7 @@ def _gain(before: Side, after: Side, seed: int, pool: ThreadPoolExecutor) -> Gai
     old_ap, new_ap = pool.map(
         lambda side: bootstrap.resampled_ap(truth, side.found, side.matches, weights), (old, new)
     )
-    low, high = bootstrap.paired_interval(gain, old_ap, new_ap)
-    # That interval is moved onto the measured gain, which can lift it off zero when the whole change rests
-    # on an image or two. It must include zero if the draws themselves often show no gain, or no loss.
-    low = min(low, 0.0) if np.mean(new_ap <= old_ap) > 0.025 else low
-    high = max(high, 0.0) if np.mean(new_ap >= old_ap) > 0.025 else high
-    return Gain(gain, low, high, at_equal_rows)
+    return Gain(gain, *bootstrap.paired_interval(gain, old_ap, new_ap), at_equal_rows)
 
 
 def _verdict(gain: Gain, before: Detections, after: Detections, n_images: int) -> Verdict:

@@ -47,6 +47,10 @@ class Reading(msgspec.Struct, frozen=True):
     def boxes(self) -> str:
         return box_convention(self.layout, self.normalised)
 
+    @property
+    def in_unit_square(self) -> bool:
+        return self.normalised or self.unit_boxes
+
     def labels(self, file: DetectionFile) -> Ints:
         """The class position for each of `file.class_ids`, or -1."""
         labels = positions(file.class_ids, self.class_ids)
@@ -124,7 +128,7 @@ def _check_convention(file: DetectionFile, reading: Reading) -> None:
 
     if file.is_yolo and reading.boxes != "cxcywh-normalised":
         raise InputError(unlike("YOLO's cxcywh-normalised boxes", f"{reading.boxes} boxes"))
-    in_unit = reading.normalised or reading.unit_boxes
+    in_unit = reading.in_unit_square
     if looks_normalised(file) != in_unit and file.boxes.any():
         kinds = ("boxes in pixels", "boxes normalised to 0..1")
         raise InputError(unlike(kinds[not in_unit], kinds[in_unit]))

@@ -44,23 +44,23 @@ class _Edits:
 def write_detections(path: Path, file: DetectionFile, reading: Reading, chunks: Iterable[Detections]) -> None:
     """Write the chunks' rows in order, each a copy of the file's row `source`. Label -1 keeps its class."""
     edits = _edits(file, reading, chunks)
-    suffix = _suffix(path)
+    suffix = suffix_of(path)
     if isinstance(file.text, JsonRows):
         shape = file.text.shape
         if suffix in LINES_SUFFIXES:
             shape = "lines"
-        elif shape == "lines" and suffix == ".json" != _suffix(file.path):
+        elif shape == "lines" and suffix == ".json" != suffix_of(file.path):
             shape = "list"
         around = memoryview(file.text.text)
         ends = (around[: file.text.start], around[file.text.stop :]) if shape == "dataset" else (b"[", b"]\n")
-        _write_json(path, _json_rows(file, file.text, edits), None if shape == "lines" else ends)
+        write_json(path, _json_rows(file, file.text, edits), None if shape == "lines" else ends)
     elif suffix == ".json" or suffix in LINES_SUFFIXES:
-        _write_json(path, _rows_from_columns(file, edits), (b"[", b"]\n") if suffix == ".json" else None)
+        write_json(path, _rows_from_columns(file, edits), (b"[", b"]\n") if suffix == ".json" else None)
     else:
         _write_yolo(path, file, file.text, edits)
 
 
-def _suffix(path: Path) -> str:
+def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
@@ -151,7 +151,7 @@ def _rows_from_columns(file: DetectionFile, edits: Iterable[_Edits]) -> Iterator
         yield rows
 
 
-def _write_json(path: Path, blocks: Iterable[list[Row]], ends: tuple[Any, Any] | None) -> None:
+def write_json(path: Path, blocks: Iterable[list[Row]], ends: tuple[Any, Any] | None) -> None:
     """As a list between the two `ends`, or without them as JSON Lines."""
     encoder = msgspec.json.Encoder()
     with (

@@ -50,8 +50,7 @@ class Boxes(Stage, frozen=True):
         rows, _ = thin(useful * np.sqrt(found.score + 1e-6), MOST_ROWS, seed)
         if len(rows) < 20:
             return None
-        error = xywh_to_xyxy(objects.xywh[target[rows]]) - scene.xyxy[rows]
-        error *= OUTWARD / scene.sides[rows][:, AXIS]  # (N, 4)
+        error = edge_errors(found.xywh[rows], objects.xywh[target[rows]])
         label = found.label[rows]
         weight = priors.rarity(label, 0.5) * np.where(matched[rows], 1, 0.3)
 
@@ -75,11 +74,20 @@ class Boxes(Stage, frozen=True):
         scene = Scene(found, context.priors)
         rows = np.flatnonzero(scene.rank < MOVED_ROWS)
         shift = self.forest.predict(_features(scene, rows, self.class_bias[found.label[rows]]))
-        old, sides = scene.xyxy[rows], found.xywh[rows, 2:]
-        new = old + shift.reshape(-1, 4).clip(-0.4, 0.4) * OUTWARD * sides[:, AXIS]
         xywh = found.xywh.copy()
-        xywh[rows] = xyxy_to_xywh(np.maximum(new, np.minimum(old, 0)))  # no edge leaves the image's corner
+        xywh[rows] = shifted(xywh[rows], shift.reshape(-1, 4))
         return replace(found, xywh=xywh)
+
+
+def edge_errors(xywh: Floats, true_xywh: Floats) -> Floats:
+    """(N, 4) how far outward each edge should move, in sides of the box."""
+    return (xywh_to_xyxy(true_xywh) - xywh_to_xyxy(xywh)) * OUTWARD / np.maximum(xywh[:, 2 + AXIS], 1e-9)
+
+
+def shifted(xywh: Floats, shift: Floats) -> Floats:
+    old = xywh_to_xyxy(xywh)
+    new = old + shift.clip(-0.4, 0.4) * OUTWARD * xywh[:, 2 + AXIS]
+    return xyxy_to_xywh(np.maximum(new, np.minimum(old, 0)))  # no edge is pushed off the top or the left
 
 
 def _class_bias(label: Ints, error: Floats, classes: int) -> Floats:

@@ -9,6 +9,7 @@ import numpy as np
 
 from odgcn_cli.refiner.boxes import Boxes
 from odgcn_cli.refiner.calibrate import Calibrate
+from odgcn_cli.refiner.hkrm import HKRM
 from odgcn_cli.refiner.nms import NMS
 from odgcn_cli.refiner.odgcn import ODGCN
 from odgcn_cli.refiner.priors import Priors
@@ -21,7 +22,7 @@ from odgcn_cli.structures.arrays import run_starts
 if TYPE_CHECKING:
     from odgcn_cli.refiner.pixels.source import Pixels
 
-STAGES: tuple[type[Stage], ...] = (ODGCN, Boxes, Rescore, Relabel, NMS)  # in the order that they run
+STAGES: tuple[type[Stage], ...] = (ODGCN, HKRM, Boxes, Rescore, Relabel, NMS)  # in the order that they run
 PAPER: tuple[type[Stage], ...] = (ODGCN, NMS)
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import wraps
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
@@ -21,7 +21,8 @@ from odgcn_cli.evaluation.matching import match
 from odgcn_cli.progress import progress
 from odgcn_cli.refiner.calibrate import Calibrate
 from odgcn_cli.refiner.chain import PAPER, STAGES, Chain, in_input_order, run
-from odgcn_cli.refiner.folds import FOLDS
+from odgcn_cli.refiner.fingerprints import Fingerprints
+from odgcn_cli.refiner.folds import FOLDS, assign_folds
 from odgcn_cli.refiner.priors import Priors
 from odgcn_cli.refiner.stage import Context, Lesson, Options, Stage
 from odgcn_cli.structures import Detections, Floats, GroundTruth, Ints
@@ -44,17 +45,18 @@ WITHOUT_CLASS_SCORES = 6  # one training image in this many hides them, so that 
 class Outcome:
     chain: Chain  # for new images
     fold_chains: tuple[Chain, ...]  # for the training images of each fold
+    fingerprints: Fingerprints
     held_out: Detections
     shares: tuple[tuple[str, float | None], ...]  # each stage's part in the held-out gain; None if unused
 
 
 def cross_validate(
-    truth: GroundTruth, found: Detections, fold: Ints, options: Options, pixels: "Pixels | None" = None
+    truth: GroundTruth, found: Detections, groups: Ints, options: Options, pixels: "Pixels | None" = None
 ) -> Outcome:
-    """`found` is ranked, `truth` is in its coordinates, and `fold` has an entry for each image."""
+    """`found` is ranked, `truth` is in its coordinates, and `groups` has an entry for each image."""
     forced = options.method == "odgcn"
     kinds = [kind for kind in (PAPER if forced else STAGES) if kind.suits(options, pixels is not None)]
-    trials = _Trials(truth, found, fold, options, pixels)
+    trials = _Trials(truth, found, groups, options, pixels)
     views = [ALL, *(ALL - {k} for k in range(FOLDS))]
     plans: dict[View, Plan] = dict.fromkeys(views, tuple(kinds) if forced else ())
     with ThreadPoolExecutor(os.cpu_count()) as pool, progress("Training", len(kinds) + 1) as advance:
@@ -81,9 +83,21 @@ def cross_validate(
         ap = [draws[0] for draws in pool.map(trials.ap, [ALL] * len(steps), steps)]
         chain, *fold_chains = chains
     if not forced and not (plans[ALL] and ap[-1] > ap[0]):
-        return Outcome(Chain(chain.priors, ()), (), found, tuple((kind.name(), None) for kind in kinds))
+        return Outcome(
+            Chain(chain.priors, ()),
+            (),
+            Fingerprints.of(found[:0], trials.fold),
+            found,
+            tuple((kind.name(), None) for kind in kinds),
+        )
     shares = [(k.name(), float(ap[n + 1] - ap[n]) if k in used else None) for n, k in enumerate(kinds)]
-    return Outcome(chain, tuple(fold_chains), trials.held_out(ALL, steps[-1]), tuple(shares))
+    return Outcome(
+        chain,
+        tuple(fold_chains),
+        Fingerprints.of(found, trials.fold),
+        trials.held_out(ALL, steps[-1]),
+        tuple(shares),
+    )
 
 
 def _once(method: F) -> F:
@@ -102,9 +116,10 @@ def _once(method: F) -> F:
 
 class _Trials:
     def __init__(
-        self, truth: GroundTruth, found: Detections, fold: Ints, options: Options, pixels: "Pixels | None"
+        self, truth: GroundTruth, found: Detections, groups: Ints, options: Options, pixels: "Pixels | None"
     ) -> None:
-        self.truth, self.found, self.fold, self.options, self.pixels = truth, found, fold, options, pixels
+        self.truth, self.found, self.groups, self.options, self.pixels = truth, found, groups, options, pixels
+        self.fold = assign_folds(groups, found, options.seed)
         given = [graph for graph in options.graphs if graph.kind == "cooccurrence"]
         self.graph = given[0] if given else graphs.bundled_for("cooccurrence", truth.classes.names)
         self.locks: dict[Hashable, threading.Lock] = {}
@@ -119,7 +134,12 @@ class _Trials:
         if plan:
             lesson, stage = self.lesson(view, plan[:-1]), self.stage(view, plan)
             return (
-                replace(lesson, found=run(stage.rehearse, lesson.found, lesson.context)) if stage else lesson
+                replace(
+                    lesson,
+                    found=run(partial(stage.rehearse, groups=self.groups), lesson.found, lesson.context),
+                )
+                if stage
+                else lesson
             )
         truth, found = self.truth[self._within(view, self.truth.image)], self.found
         found = found[self._within(view, found.image)]
@@ -128,7 +148,9 @@ class _Trials:
             alt_label, alt_score = np.where(hidden, -1, found.alt_label), np.where(hidden, 0, found.alt_score)
             found = replace(found, alt_label=alt_label, alt_score=alt_score)
         graph = self.graph or graphs.cooccurrence(truth.classes.names, truth.image, truth.label)
-        return Lesson(truth, found, Context(Priors.fit(truth, graph.weights), self.pixels), self.options)
+        return Lesson(
+            truth, found, self.groups, Context(Priors.fit(truth, graph.weights), self.pixels), self.options
+        )
 
     @_once
     def stage(self, view: View, plan: Plan) -> Stage | None:

@@ -15,16 +15,21 @@ FOLDS = 3
 ROBOFLOW_COPY = r"^(.*)\.rf\.[0-9A-Za-z]+\."  # augmented copies of one photograph differ only after ".rf."
 
 
-def assign_folds(images: Images, found: Detections, pattern: str | None, seed: int) -> Ints:
-    """(I,) each image's fold. Images share one if `pattern` names them alike or their best boxes agree."""
+def group_images(images: Images, found: Detections, pattern: str | None) -> Ints:
+    """(I,) a number for each image. Images share one if `pattern` names them alike or their best boxes agree."""
     names = [name or str(id_) for id_, name in zip(images.ids, images.file_names, strict=True)]
     with_rows, marks = marks_of(found)
     twin = Fingerprints(marks, with_rows).closest(marks, skip_self=True)
     left = np.concatenate([np.arange(len(images)), with_rows[twin >= 0]])
     right = np.concatenate([_first_namesakes(names, pattern), with_rows[twin[twin >= 0]]])
     links = coo_array((np.ones(len(left)), (left, right)), shape=(len(images),) * 2)
-    count, group = connected_components(links, directed=False)
-    sizes = np.bincount(group[with_rows], minlength=count)
+    return connected_components(links, directed=False)[1].astype(np.int64)
+
+
+def assign_folds(group: Ints, found: Detections, seed: int) -> Ints:
+    """(I,) each image's fold, with about as many images in each."""
+    count = group.max() + 1
+    sizes = np.bincount(group[np.unique(found.image)], minlength=count)
     if np.count_nonzero(sizes) < FOLDS:
         raise InputError(
             f"Training needs detections on at least {FOLDS} unrelated images or groups of images, "

@@ -20,16 +20,24 @@ def sigmoid(log_odds: Floats) -> Floats:
 
 
 def fit_line(x: Floats, target: Floats, weight: Floats) -> tuple[float, float]:
-    """Slope and intercept of a logistic regression. The slope is positive, so order by x is kept."""
-    centre = np.average(x, weights=weight)
-    design = np.stack([x - centre, np.ones(len(x))])
-    line = np.array([0.0, logit(np.clip(np.average(target, weights=weight), 1e-4, 1 - 1e-4))])
+    slope, intercept = fit_linear(x[None], target, weight).tolist()
+    return slope, intercept
+
+
+def fit_linear(inputs: Floats, target: Floats, weight: Floats) -> Floats:
+    """Logistic regression on (K, N) inputs: K slopes, then the intercept. The first slope is positive."""
+    centre = np.average(inputs, axis=1, weights=weight)
+    design = np.vstack([inputs - centre[:, None], np.ones(len(target))])
+    fitted = np.zeros(len(design))
+    fitted[-1] = logit(np.clip(np.average(target, weights=weight), 1e-4, 1 - 1e-4))
     for _ in range(12):
-        p = sigmoid(line @ design)
-        curvature = (design * (weight * p * (1 - p))) @ design.T + np.eye(2)
-        line += np.clip(np.linalg.solve(curvature, design @ (weight * (target - p))), -0.5, 0.5)
-        line[0] = max(line[0], 0.05)
-    return float(line[0]), float(line[1] - line[0] * centre)
+        p = sigmoid(fitted @ design)
+        curvature = (design * (weight * p * (1 - p))) @ design.T + np.eye(len(design))
+        step = np.linalg.solve(curvature, design @ (weight * (target - p)))
+        fitted += step / max(1, 2 * np.abs(step).max())
+        fitted[0] = max(fitted[0], 0.05)
+    fitted[-1] -= fitted[:-1] @ centre
+    return fitted
 
 
 def class_offsets(log_odds: Floats, label: Ints, target: Floats, weight: Floats) -> Floats:

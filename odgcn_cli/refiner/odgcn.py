@@ -81,7 +81,7 @@ class Matrix:
         return cls(node, confidence, starts, slot, pooled.astype(np.float32))
 
     def true_entry(self, lesson: Lesson) -> Ints:
-        """(N,) where the class of the object under each box stands; background if the row lacks that class."""
+        """(N,) where the class of the object under each box stands, or else the background."""
         objects = lesson.truth[~lesson.truth.crowd]
         target, overlap = nearest(objects, lesson.found, same_class=False)
         true_class = np.where(overlap >= 0.5, np.append(objects.label, -1)[target], -1)

@@ -30,6 +30,8 @@ GROWTH_FACTOR, FULL_IMAGE = 3, 100  # an image gets at most 3 times its rows, an
 
 
 class Relabel(Stage, frozen=True):
+    adds_rows = True
+
     confusion: Floats  # (C, C) how often a doubtful row of one class lies on an object of another
     offered: Bools  # (C,) the classes that a row may be given
     line: tuple[float, float]  # calibrates a candidate's promise; the forest adds to it

@@ -8,7 +8,7 @@ import msgspec
 
 from graphs import Graph
 from odgcn_cli.refiner.priors import Priors
-from odgcn_cli.structures import Detections, GroundTruth
+from odgcn_cli.structures import Detections, GroundTruth, Ints
 
 if TYPE_CHECKING:
     from odgcn_cli.refiner.pixels.source import Pixels
@@ -47,6 +47,7 @@ class Lesson:
 
     truth: GroundTruth  # in the detections' own coordinates
     found: Detections
+    groups: Ints  # (I,) related images have one number; a stage that splits the lesson keeps them together
     context: Context
     options: Options
 
@@ -66,6 +67,7 @@ class Stage(msgspec.Struct, frozen=True, dict=True, tag_field="stage", tag=str.l
     """
 
     can_change_only_scores: ClassVar[bool] = False
+    adds_rows: ClassVar[bool] = False
     needs_pixels: ClassVar[bool] = False
     calibrates: ClassVar[bool] = False  # its scores are match rates, and not on the detector's scale
 
@@ -87,7 +89,7 @@ class Stage(msgspec.Struct, frozen=True, dict=True, tag_field="stage", tag=str.l
     def apply(self, found: Detections, context: Context) -> Detections:
         raise NotImplementedError
 
-    def rehearse(self, found: Detections, context: Context) -> Detections:
+    def rehearse(self, found: Detections, context: Context, groups: Ints) -> Detections:
         """The output on the stage's own training images, which the next stage learns from."""
         return self.apply(found, context)
 

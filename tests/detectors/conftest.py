@@ -1,15 +1,9 @@
 import json
-import os
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-
-import odgcn_cli.images  # noqa: F401  (before Ultralytics replaces Image.open, as in a real run)
-from odgcn_cli.detectors.loading import ENVIRONMENT
-
-os.environ.update(ENVIRONMENT)  # before any test imports these libraries itself
 
 SIZES = [(96, 64), (64, 96), (96, 64), (80, 80), (96, 62), (96, 64)]
 NAMES = ["person", "motorbike", "sofa", "unicorn", "cup", "tv", "kite"]

@@ -1,0 +1,43 @@
+"""What a refiner does to one image of a file, and why."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from odgcn_cli.api.refining import Refiner
+from odgcn_cli.errors import InputError
+from odgcn_cli.formats import DetectionFile, decode, read_detections
+from odgcn_cli.formats.ids import positions, some
+from odgcn_cli.refiner.chain import ranked
+from odgcn_cli.refiner.stage import Context
+from odgcn_cli.refiner.trace import Story, trace
+
+
+@dataclass(frozen=True)
+class Explanation:
+    name: str  # the image's file name, or else its id
+    stages: tuple[str, ...]
+    familiar: bool  # the image was in the training set, so its fold's chain was used
+    stories: list[Story]
+
+
+def explain(refiner: Refiner, detections: Path, image_id: str, images: Path | None) -> Explanation:
+    file = read_detections(detections)
+    image = _find(file, image_id)
+    found = decode(file, refiner.reading)
+    found = ranked(found[(found.image == image) & (found.label >= 0)])
+    if not len(found):
+        raise InputError(f"Image {image_id} has no row of a class that the model knows.")
+    fold = refiner.stored.model.folds_of(found)[0]
+    chain = refiner.stored.model.chains[fold]
+    pixels = refiner.pixels_for(file, found, images) if refiner.needs_images else None
+    stories = trace(chain, found, Context(chain.priors, pixels), refiner.classes.names)
+    name = file.file_names[image] or str(file.image_ids[image])
+    return Explanation(name, tuple(stage.name() for stage in chain.stages), bool(fold >= 0), stories)
+
+
+def _find(file: DetectionFile, image_id: str) -> int:
+    stems = [name and Path(name).stem for name in file.file_names]
+    for table in (file.image_ids, file.file_names, stems):
+        if (image := int(positions([image_id], table)[0])) >= 0:
+            return image
+    raise InputError(f"{file.path} has no image {image_id!r}; its ids are like {some(file.image_ids)}.")

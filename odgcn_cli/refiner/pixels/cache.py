@@ -1,0 +1,72 @@
+"""Feature grids on disk, by image content and backbone. The least recently used go when it is full."""
+
+import hashlib
+import os
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import Tensor
+
+from odgcn_cli.errors import InputError
+from odgcn_cli.folders import cache_folder
+from odgcn_cli.images import open_image
+from odgcn_cli.outputs import replacing
+from odgcn_cli.refiner.pixels.backbone import Backbone
+
+DEFAULT_GB = 20
+
+
+class GridCache:
+    def __init__(self, backbone: Backbone) -> None:
+        self.backbone, self.folder = backbone, cache_folder("features")
+        try:
+            self.limit = float(os.environ.get("ODGCN_CACHE_GB") or DEFAULT_GB) * 1e9
+        except ValueError as error:
+            raise InputError(f"ODGCN_CACHE_GB must be a number: {error}.") from error
+        self.lock = threading.Lock()
+        self.used = self._trim(self.limit)
+
+    def place_of(self, image: Path) -> Path:
+        spec = self.backbone.spec
+        key = hashlib.sha256(f"{spec.digest} {spec.side} ".encode() + image.read_bytes())
+        return self.folder / f"{key.hexdigest()[:40]}.safetensors"
+
+    def grid(self, image: Path) -> Tensor:
+        place = self.place_of(image)
+        with suppress(FileNotFoundError, SafetensorError):  # a damaged entry is simply made again
+            grid = load(place.read_bytes())["grid"]
+            os.utime(place)
+            return grid
+        picture = open_image(image)
+        with self.lock:  # one pass of the backbone takes the whole processor
+            grid = self.backbone.grid(picture)
+            if not torch.isfinite(grid).all():
+                raise InputError(
+                    f"The backbone's features for {image} overflow 16 bits; choose another backbone."
+                )
+            data = save({"grid": grid})
+            if len(data) <= self.limit:
+                if self.used + len(data) > self.limit:
+                    self.used = self._trim(0.9 * self.limit - len(data))
+                with replacing(place) as scratch:
+                    scratch.write_bytes(data)
+                self.used += len(data)
+        return grid
+
+    def _trim(self, most: float) -> int:
+        entries = []
+        for path in self.folder.glob("[!.]*.safetensors"):
+            with suppress(FileNotFoundError):  # another run shares the folder
+                status = path.stat()
+                entries.append((status.st_mtime, status.st_size, path))
+        used = sum(size for _, size, _ in entries)
+        for _, size, path in sorted(entries):
+            if used <= most:
+                break
+            path.unlink(missing_ok=True)
+            used -= size
+        return used

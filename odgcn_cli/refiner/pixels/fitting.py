@@ -1,0 +1,217 @@
+"""Fitting the `hkrm` stage's heads.
+
+With a few thousand images, a head trained end to end learns them by heart. So probes learn single regions
+first, and HKRM then learns to correct what the probes say of images that they have not seen.
+N: training rows. G: labelled objects.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+
+from odgcn_cli.evaluation.matching import nearest
+from odgcn_cli.refiner.boxes import TYPICAL_ERROR, edge_errors, shifted
+from odgcn_cli.refiner.logistic import fit_linear
+from odgcn_cli.refiner.pixels.heads import REGIONS, Member, Rows, Sight, mixed_precision, reason, seating
+from odgcn_cli.refiner.pixels.networks import HIDDEN
+from odgcn_cli.refiner.pixels.regions import PROFILE
+from odgcn_cli.refiner.pixels.source import Pixels
+from odgcn_cli.refiner.stage import Lesson
+from odgcn_cli.refiner.targets import match_rate, thresholds_passed
+from odgcn_cli.structures import Floats, Ints
+from odgcn_cli.structures.arrays import rank_within
+from odgcn_cli.structures.boxes import iou
+
+MEMBERS = 3
+MOST_IMAGES = 6_000  # bounds the descriptors that are in memory at once
+PROBE = {"steps": 1200, "rate": 3e-3, "decay": 0.3}
+EDGES = {"steps": 400, "rate": 4e-3, "decay": 0.3}
+REASONER = {"steps": 200, "rate": 3e-3, "decay": 0.5}
+FULL_SCHEDULE_IMAGES = 2_000  # fewer images get fewer steps
+INPUT_DROPOUT, HIDDEN_DROPOUT = 0.25, 0.2
+_SEEDING = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Fitted:
+    members: list[Member]
+    blend: Floats
+    trust_in_edges: float
+
+
+def member_of(image: Ints, fold_groups: Ints) -> Ints:
+    """The member that is fitted without each of these images."""
+    return fold_groups[image] % MEMBERS
+
+
+def build(features: int, classes: int, graphs: Sequence[Floats], spatial: bool, seed: int) -> list[Member]:
+    # Layers draw their first weights from the one global generator, and folds are fitted side by side.
+    with _SEEDING, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return [Member(features, classes, list(map(torch.tensor, graphs)), spatial) for _ in range(MEMBERS)]
+
+
+def fit(lesson: Lesson, pixels: Pixels, graphs: Sequence[Floats], spatial: bool) -> Fitted | None:
+    rng = np.random.default_rng(lesson.options.seed)
+    images = rng.permutation(np.unique(lesson.found.image))[:MOST_IMAGES]
+    if len(np.unique(member_of(images, lesson.groups))) < MEMBERS:
+        return None
+    data = _Examples(lesson, pixels, images)
+    if np.count_nonzero(data.rate) < 30:
+        return None
+    features, classes = (data.rows.regions.shape[1] - 4 * PROFILE) // 2, len(lesson.truth.classes)
+    members = [m.to(pixels.device) for m in build(features, classes, graphs, spatial, lesson.options.seed)]
+    effort = min(1.5, max(len(images) / FULL_SCHEDULE_IMAGES, 0.02) ** 0.6)
+
+    sample = data.rows.regions[:: len(data.found) // 5000 + 1, : 2 * features].float()
+    scale = torch.tensor([1.3, 0.65], device=pixels.device).repeat_interleave(
+        features
+    )  # the centre matters more
+    for member in members:
+        member.probe.mean, member.probe.scale = sample.mean(0), scale / (sample.var(0).mean().sqrt() + 1e-6)
+    held_out = [data.tensor(np.flatnonzero(data.member == k)) for k in range(MEMBERS)]
+    for k, member in enumerate(members):
+        _fit_probe(member, data, k, effort, rng)
+        _fit_edges(member, data, k, effort, rng)
+    sights = [Sight.of(data.rows[rows], [member]) for rows, member in zip(held_out, members, strict=True)]
+    order = torch.cat(held_out).argsort()
+    sight = Sight(
+        *(torch.cat([getattr(s, name) for s in sights])[order] for name in ("logits", "scalars", "edges"))
+    )
+    blend = fit_linear(sight.scalars.T.cpu().numpy(), data.rate, data.weight)
+    for k, member in enumerate(members):
+        _fit_reasoner(member, data, sight, blend, k, effort, rng)
+    return Fitted(members, blend, _trust_in_edges(data, sight))
+
+
+class _Examples:
+    def __init__(self, lesson: Lesson, pixels: Pixels, images: Ints) -> None:
+        found, priors = lesson.found, lesson.context.priors
+        found = found[np.isin(found.image, images) & (rank_within(found.image, found.score) < REGIONS)]
+        self.found, self.rows, self.device = found, Rows.of(found, pixels), pixels.device
+        self.objects, self.object_regions = pixels.of_objects(images)
+        self.member = member_of(found.image, lesson.groups)
+        self.object_member = member_of(self.objects.image, lesson.groups)
+        self.rate, self.counts = match_rate(lesson.truth, found)
+        self.rarity, self.object_rarity = (priors.rarity(rows.label, 0.5) for rows in (found, self.objects))
+        self.weight = self.counts * priors.rarity(found.label, 0.35)
+        self.weight /= self.weight.mean() + 1e-9
+        under, overlap = nearest(self.objects, found, same_class=False)
+        self.under = np.append(self.objects.label, 0)[under]  # (N,) the class of the object under the box
+        self.on_object = np.clip((overlap - 0.3) / 0.3, 0, 1)
+        self.target, self.overlap = nearest(self.objects, found)  # of the row's own class
+
+    def tensor(self, values: Floats | Ints) -> Tensor:
+        return torch.from_numpy(values.astype(np.float32) if values.dtype.kind == "f" else values).to(
+            self.device
+        )
+
+
+def _optimise(
+    network: nn.Module,
+    schedule: dict[str, float],
+    effort: float,
+    chance: Floats,
+    batch: int,
+    rng: np.random.Generator,
+    loss: Callable[[Tensor], Tensor],
+) -> None:
+    """Minimise `loss` on batches of indices that are drawn by `chance`."""
+    if not chance.any():
+        return
+    steps, device = max(20, round(schedule["steps"] * effort)), next(network.parameters()).device
+    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=schedule["decay"], fused=True)
+    rates = torch.optim.lr_scheduler.OneCycleLR(optimiser, schedule["rate"], steps, pct_start=0.11)
+    batches = torch.from_numpy(rng.choice(len(chance), (steps, batch), p=chance / chance.sum())).to(device)
+    for indices in batches:
+        optimiser.zero_grad()
+        loss(indices).backward()
+        optimiser.step()
+        rates.step()
+
+
+def _fit_probe(member: Member, data: _Examples, k: int, effort: float, rng: np.random.Generator) -> None:
+    probe, objects, tensor = member.probe, len(data.objects), data.tensor
+    parts = (*data.object_regions.split(4096), *data.rows.regions.split(4096))
+    inputs = torch.cat([probe.standardise(part).to(torch.bfloat16) for part in parts])
+    label, named = (tensor(np.append(data.objects.label, rest)) for rest in (data.under, data.found.label))
+    own_fit = thresholds_passed(data.overlap)
+    on_object, fit = (tensor(np.append(np.ones(objects), rest)) for rest in (data.on_object, own_fit))
+    judged = tensor(np.append(np.zeros(objects), data.counts))
+    of_objects = data.object_rarity * (data.object_member != k)
+    of_rows = data.rarity * np.sqrt(data.found.score) * (data.member != k)
+    of_rows *= min(1, len(of_rows) / objects) * of_objects.sum() / (of_rows.sum() + 1e-9)
+    # Drawing a new dropout mask for every step would take longer than the step.
+    masks = [
+        tensor((rng.random((2048, width), np.float32) >= share) / (1 - share))
+        for width, share in ((inputs.shape[1], INPUT_DROPOUT), (HIDDEN, HIDDEN_DROPOUT))
+    ]
+
+    def loss(i: Tensor) -> Tensor:
+        first, second = (
+            mask[start : start + len(i)]
+            for mask, start in zip(masks, rng.integers(2048 - len(i), size=2), strict=True)
+        )
+        with mixed_precision(data.device):
+            logits, objectness, match = probe(inputs[i] * first, named[i], second)
+        by_class = cross_entropy(logits, label[i], reduction="none", label_smoothing=0.02) * on_object[i]
+        targets = torch.stack([on_object[i], fit[i]])
+        return by_class.mean() + 2 * binary_cross_entropy_with_logits(
+            torch.stack([objectness, match]), targets, judged[i]
+        )
+
+    _optimise(probe, PROBE, effort, np.append(of_objects, of_rows), 256, rng, loss)
+
+
+def _fit_edges(member: Member, data: _Examples, k: int, effort: float, rng: np.random.Generator) -> None:
+    error = data.tensor(edge_errors(data.found.xywh, data.objects.xywh[data.target]) / TYPICAL_ERROR)
+    chance = (data.overlap > 0.4) * (data.member != k) * np.sqrt(data.found.score * data.rarity)
+
+    def loss(i: Tensor) -> Tensor:  # Student's t, whose heavy tails excuse the wild misses
+        shift, log_doubt = data.rows[i].through(member.edges).unbind(2)
+        return (log_doubt + 2 * torch.log1p(((shift - error[i]) / log_doubt.exp()) ** 2 / 3)).mean()
+
+    _optimise(member.edges, EDGES, effort, chance, 128, rng, loss)
+
+
+def _fit_reasoner(
+    member: Member,
+    data: _Examples,
+    sight: Sight,
+    blend: Floats,
+    k: int,
+    effort: float,
+    rng: np.random.Generator,
+) -> None:
+    seats, mask = seating(data.found.image, data.device)
+    blended, rate, weight = sight.blended(blend), data.tensor(data.rate), data.tensor(data.weight)
+    under, on_object = data.tensor(data.under), data.tensor(data.on_object)
+    true_class = under.where(on_object > 0.5, -1)
+
+    def loss(i: Tensor) -> Tensor:
+        out, edge_loss = reason(member, data.rows, sight, blended, seats[i], mask[i], true_class)
+        rows = seats[i][mask[i]]
+        matching = binary_cross_entropy_with_logits(blended[rows] + out[:, 0], rate[rows], weight[rows])
+        by_class = cross_entropy(sight.logits[rows] + out[:, 1:], under[rows], reduction="none")
+        return matching + 0.2 * (by_class * on_object[rows] * weight[rows]).mean() + edge_loss
+
+    chance = (data.member[seats[:, 0].cpu().numpy()] != k).astype(float)
+    _optimise(member.reasoner, REASONER, effort, chance, 16, rng, loss)
+
+
+def _trust_in_edges(data: _Examples, sight: Sight) -> float:
+    """The share of the proposed shifts that gives the best boxes, on images that the finders did not see."""
+    rows = np.flatnonzero(data.rate > 0)
+    shift = sight.edges[..., 0].cpu().numpy()[rows] * TYPICAL_ERROR
+    xywh, true_xywh = data.found.xywh[rows], data.objects.xywh[data.target[rows]]
+
+    def quality(trust: float) -> float:
+        overlap = iou(shifted(xywh, trust * shift), true_xywh)
+        return float(np.clip(overlap, 0.45, 0.975) @ data.rarity[rows])
+
+    return max((0.0, 0.25, 0.5, 0.75, 1.0), key=quality)

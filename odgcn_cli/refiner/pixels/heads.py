@@ -1,0 +1,150 @@
+"""Running the `hkrm` stage's networks on rows.
+
+N: rows, sorted by image and falling score. B: images. R: regions. C: classes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hkrm.precision import fastest_dtype
+from odgcn_cli.refiner.logistic import logit, tamed
+from odgcn_cli.refiner.pixels.networks import EdgeFinder, Probe, Reasoner, opinions
+from odgcn_cli.refiner.pixels.source import Pixels
+from odgcn_cli.structures import Detections, Floats, Ints
+from odgcn_cli.structures.arrays import run_starts
+
+REGIONS = 32  # of an image, that reason together
+IMAGES_AT_ONCE = 64
+ALTERNATIVES = 8
+
+
+class Member(nn.Module):
+    """One of the stage's heads. Each is fitted without a share of the training images."""
+
+    def __init__(self, features: int, classes: int, graphs: Sequence[Tensor], spatial: bool) -> None:
+        super().__init__()
+        self.probe, self.edges = Probe(features, classes), EdgeFinder()
+        self.reasoner = Reasoner(features, classes, graphs, spatial)
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    # float16 would need its gradients scaled, which these small networks do not repay.
+    return torch.autocast(device.type, torch.bfloat16, enabled=fastest_dtype(device) == torch.bfloat16)
+
+
+@dataclass(frozen=True)
+class Rows:
+    regions: Tensor  # (N, W)
+    label: Tensor  # (N,)
+    log_odds: Tensor  # (N,)
+    unit_xywh: Tensor  # (N, 4) as shares of the image
+
+    @classmethod
+    def of(cls, found: Detections, pixels: Pixels) -> Self:
+        unit_xywh = found.xywh / np.tile(pixels.sizes[found.image], 2)
+        numbers = (
+            torch.from_numpy(v).float().to(pixels.device) for v in (tamed(logit(found.score)), unit_xywh)
+        )
+        return cls(pixels.of_rows(found), torch.from_numpy(found.label).to(pixels.device), *numbers)
+
+    def __getitem__(self, rows: Tensor) -> Self:
+        return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
+
+    def through(self, edges: EdgeFinder) -> Tensor:
+        return edges(self.regions, self.unit_xywh[:, 2:].clamp(min=1e-3).log(), self.log_odds)
+
+
+@dataclass(frozen=True)
+class Sight:
+    """What the pixels say of each region alone."""
+
+    logits: Tensor  # (N, C)
+    scalars: Tensor  # (N, SCALARS) the row's log-odds, then `opinions`
+    edges: Tensor  # (N, 4, 2)
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, rows: Rows, members: Sequence[Member]) -> Self:
+        inputs = members[0].probe.standardise(rows.regions)
+        with mixed_precision(inputs.device):
+            outputs = [member.probe(inputs, rows.label) for member in members]
+        logits, objectness, match = (torch.stack(each).mean(0) for each in zip(*outputs, strict=True))
+        scalars = torch.column_stack([rows.log_odds, opinions(logits, objectness, match, rows.label)])
+        return cls(logits, scalars, torch.stack([rows.through(member.edges) for member in members]).mean(0))
+
+    @property
+    def objectness(self) -> Tensor:
+        return self.scalars[:, 4]
+
+    def blended(self, blend: Floats) -> Tensor:
+        """(N,) the match log-odds, as a linear function of the scalars."""
+        weights = self.scalars.new_tensor(blend)
+        return self.scalars @ weights[:-1] + weights[-1]
+
+
+def seating(image: Ints, device: torch.device) -> tuple[Tensor, Tensor]:
+    """(B, R) each image's best rows, and the mask that is False on padding."""
+    starts = run_starts(image)
+    seats = starts[:-1, None] + np.arange(min(REGIONS, np.diff(starts).max()))
+    mask = seats < starts[1:, None]
+    return torch.from_numpy(np.where(mask, seats, 0)).to(device), torch.from_numpy(mask).to(device)
+
+
+def reason(
+    member: Member,
+    rows: Rows,
+    sight: Sight,
+    blended: Tensor,
+    seats: Tensor,
+    mask: Tensor,
+    true_class: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    width = int(mask.sum(1).max())
+    seats, mask = seats[:, :width], mask[:, :width]
+    seated = rows[seats]
+    geometry = torch.cat([seated.unit_xywh, blended[seats].sigmoid()[..., None]], dim=2)
+    inputs = member.probe.standardise(seated.regions)
+    labels = None if true_class is None else true_class[seats]
+    out, loss = member.reasoner(
+        inputs, sight.logits[seats], sight.scalars[seats], seated.label, geometry, mask, labels
+    )
+    return out[mask], loss
+
+
+@dataclass(frozen=True)
+class Judgement:
+    log_odds: Floats  # (N,) of a match
+    scalars: Floats  # (N, SCALARS)
+    correction: Floats  # (N,) the modules' part in `log_odds`
+    edges: Floats  # (N, 4, 2)
+    alt_label: Ints  # (N, ALTERNATIVES)
+    alt_score: Floats
+
+
+@torch.no_grad()
+def judge(found: Detections, pixels: Pixels, members: Sequence[Member], blend: Floats) -> Judgement:
+    rows = Rows.of(found, pixels)
+    sight = Sight.of(rows, members)
+    blended = sight.blended(blend)
+    correction = sight.logits.new_zeros(len(found), 1 + sight.logits.shape[1])
+    for seats, mask in zip(
+        *(t.split(IMAGES_AT_ONCE) for t in seating(found.image, pixels.device)), strict=True
+    ):
+        for member in members:
+            correction[seats[mask]] += reason(member, rows, sight, blended, seats, mask)[0] / len(members)
+    chance = (sight.logits + correction[:, 1:]).softmax(1) * sight.objectness.sigmoid()[:, None]
+    alt_score, alt_label = chance.topk(min(ALTERNATIVES, chance.shape[1]))
+    parts = (
+        blended.double() + correction[:, 0],
+        sight.scalars,
+        correction[:, 0],
+        sight.edges,
+        alt_label,
+        alt_score.double(),
+    )
+    return Judgement(*(part.cpu().numpy() for part in parts))

@@ -1,0 +1,120 @@
+"""The region descriptors of a set of detections: pooled once, and kept in a scratch file, not in memory.
+
+N: source rows. G: labelled objects. I: images. W: a descriptor's width.
+"""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from PIL.Image import Image
+
+from odgcn_cli.errors import InputError
+from odgcn_cli.folders import cache_folder
+from odgcn_cli.formats.ids import some
+from odgcn_cli.images import image_size, locate_table
+from odgcn_cli.progress import progress
+from odgcn_cli.refiner.pixels.backbone import Backbone
+from odgcn_cli.refiner.pixels.cache import GridCache
+from odgcn_cli.refiner.pixels.regions import describe
+from odgcn_cli.structures import Detections, Floats, GroundTruth, Images, Ints
+from odgcn_cli.structures.arrays import run_starts
+from odgcn_cli.structures.boxes import xywh_to_xyxy
+
+
+@dataclass(frozen=True)
+class Pixels:
+    device: torch.device
+    sizes: Floats  # (I, 2) in the boxes' own coordinates
+    regions: Floats  # (N + G, W) float16: by source row, and then the objects'
+    objects: GroundTruth | None = None  # in training
+
+    @classmethod
+    def of_picture(cls, backbone: Backbone, picture: Image, found: Detections, unit_boxes: bool) -> Self:
+        size = np.array([(1.0, 1.0) if unit_boxes else picture.size], float)
+        regions = describe(
+            backbone.grid(picture).to(backbone.device), torch.from_numpy(found.xyxy / np.tile(size, 2))
+        )
+        return cls(backbone.device, size, regions.cpu().numpy())
+
+    @classmethod
+    def of_files(
+        cls,
+        backbone: Backbone,
+        folder: Path,
+        images: Images,
+        found: Detections,
+        unit_boxes: bool,
+        objects: GroundTruth | None = None,
+    ) -> Self:
+        """`objects`, in the same coordinates as `found`, are pooled too on the images that have rows."""
+        image, xywh, place = found.image, found.xywh, found.source
+        if objects is not None:
+            objects = objects[~objects.crowd & np.isin(objects.image, image)]
+            image, xywh = np.concatenate([image, objects.image]), np.concatenate([xywh, objects.xywh])
+            place = np.concatenate([place, place.max() + 1 + np.arange(len(objects))])
+        order = np.argsort(image, kind="stable")
+        groups = np.split(order, run_starts(image[order])[1:-1])
+        paths = _paths(folder, images, np.unique(image))
+        sizes, cache = np.ones((len(images), 2)), GridCache(backbone)
+
+        def pool(rows: Ints, path: Path) -> Floats:
+            i = image[rows[0]]
+            if not unit_boxes:
+                # Labels on a resized copy still say how large the picture was that the boxes are for.
+                sizes[i] = images.sizes[i] if np.all(images.sizes[i] > 0) else image_size(path)
+            unit_xyxy = torch.from_numpy(xywh_to_xyxy(xywh[rows]) / np.tile(sizes[i], 2))
+            return describe(cache.grid(path).to(backbone.device), unit_xyxy).cpu().numpy()
+
+        regions = None
+        with progress("Looking at the images", len(paths)) as advance:
+            for rows, pooled in zip(groups, map(pool, groups, paths), strict=True):
+                if regions is None:
+                    with tempfile.TemporaryFile(dir=cache_folder("runs")) as file:  # /tmp may be memory
+                        regions = np.memmap(file, np.float16, "w+", shape=(place.max() + 1, pooled.shape[1]))
+                regions[place[rows]] = pooled
+                advance(1, "")
+        assert regions is not None
+        _check_sizes(folder, image, xywh, sizes)
+        return cls(backbone.device, sizes, regions, objects)
+
+    def of_rows(self, found: Detections) -> torch.Tensor:
+        return torch.from_numpy(self.regions[found.source]).to(self.device)
+
+    def of_objects(self, images: Ints) -> tuple[GroundTruth, torch.Tensor]:
+        assert self.objects is not None
+        boxes = np.flatnonzero(np.isin(self.objects.image, images))
+        return self.objects[boxes], torch.from_numpy(self.regions[boxes - len(self.objects)]).to(self.device)
+
+
+@contextmanager
+def one_thread_each() -> Iterator[None]:
+    """For small networks that run side by side: they gain nothing from torch's own threads."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _paths(folder: Path, images: Images, wanted: Ints) -> list[Path]:
+    everything = locate_table(folder, images)
+    paths = [everything[i] for i in wanted.tolist()]
+    if absent := [images.file_names[i] or images.ids[i] for i in wanted.tolist() if everything[i] is None]:
+        raise InputError(f"{len(absent):,} of the {len(paths):,} images are not in {folder}: {some(absent)}.")
+    return list(filter(None, paths))
+
+
+def _check_sizes(folder: Path, image: Ints, xywh: Floats, sizes: Floats) -> None:
+    outside = (xywh[:, :2] + xywh[:, 2:] / 2 > sizes[image]).any(axis=1).mean()
+    if outside > 0.05:
+        raise InputError(
+            f"{outside:.0%} of the boxes lie outside their pictures in {folder}. Give the images that the "
+            "detector was run on, at the same size."
+        )

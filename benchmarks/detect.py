@@ -3,24 +3,14 @@
 python -m benchmarks.detect [--images 200] [--detr-images 5] [--data ../shared/data]
 """
 
-import argparse
-import gzip
-import io
-import json
-import os
-import resource
-import subprocess
-import sys
-import time
-from contextlib import redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
+from benchmarks.data import WITH_IMAGES, arguments, average_precision, only, read, write
+from benchmarks.processes import odgcn, python
 from odgcn_cli.structures.boxes import iou
 
 # What a user would write to get the same file without odgcn, less the class scores.
@@ -41,14 +31,6 @@ Path(output).write_text(json.dumps(rows))
 """
 
 
-def timed(*arguments: object) -> tuple[float, float]:
-    """Wall and CPU seconds of a whole Python process."""
-    environment = os.environ | {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "0"}
-    start, used = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    subprocess.run([sys.executable, *map(str, arguments)], env=environment, check=True, stdout=sys.stderr)
-    return time.perf_counter() - start, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used
-
-
 def first_images(data: Path, count: int, scratch: Path) -> tuple[Path, Path]:
     """A folder of the first images, and their ground truth."""
     folder = scratch / f"first-{count}"
@@ -57,42 +39,26 @@ def first_images(data: Path, count: int, scratch: Path) -> tuple[Path, Path]:
     for path in paths:
         if not (folder / path.name).exists():
             (folder / path.name).symlink_to(path)
-    truth, ids = read(data / "coco/val2017-2899.json.gz"), {int(path.stem) for path in paths}
-    truth["images"] = [image for image in truth["images"] if image["id"] in ids]
-    truth["annotations"] = [box for box in truth["annotations"] if box["image_id"] in ids]
-    folder.with_suffix(".json").write_text(json.dumps(truth))
-    return folder, folder.with_suffix(".json")
-
-
-def read(path: Path) -> Any:
-    return json.loads(gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes())
-
-
-def average_precision(truth: Path, detections: Path) -> float:
-    with redirect_stdout(io.StringIO()):
-        labelled = COCO(truth)
-        evaluation = COCOeval(labelled, labelled.loadRes(str(detections)), "bbox")
-        evaluation.evaluate()
-        evaluation.accumulate()
-        evaluation.summarize()
-    return 100 * evaluation.stats[0]
+    _, truth = only([], read(data / WITH_IMAGES), [int(path.stem) for path in paths])
+    return folder, write(folder.with_suffix(".json"), truth)
 
 
 def yolo(data: Path, count: int, scratch: Path) -> None:
     (images, truth), weights = first_images(data, count, scratch), data / "models/yolov8n.pt"
     theirs, ours = scratch / "predict.json", scratch / "detect.json"
-    peer = timed("-c", PREDICT, weights, images, theirs)
-    own = timed("-m", "odgcn_cli", "detect", weights, images, "--gt", truth, "-o", ours)
+    peer = python("-c", PREDICT, weights, images, theirs)
+    own = odgcn("detect", weights, images, "--gt", truth, "-o", ours)
     print(f"| yolov8n, {count} images | AP | Seconds | Time / `predict` | CPU time / `predict` |")
     print("|---|---|---|---|---|")
-    for name, output, (wall, cpu) in (("Ultralytics `predict`", theirs, peer), ("`odgcn detect`", ours, own)):
-        score = average_precision(truth, output)
-        print(f"| {name} | {score:.2f} | {wall:.1f} | {wall / peer[0]:.2f} | {cpu / peer[1]:.2f} |")
+    for name, output, cost in (("Ultralytics `predict`", theirs, peer), ("`odgcn detect`", ours, own)):
+        score = average_precision(read(truth), read(output))
+        ratios = f"{cost.seconds / peer.seconds:.2f} | {cost.cpu_seconds / peer.cpu_seconds:.2f}"
+        print(f"| {name} | {score:.2f} | {cost.seconds:.1f} | {ratios} |")
 
 
 def detr(data: Path, count: int, scratch: Path) -> None:
     (images, truth), output = first_images(data, count, scratch), scratch / "detr.json"
-    timed("-m", "odgcn_cli", "detect", "facebook/detr-resnet-50", images, "--gt", truth, "-o", output)
+    odgcn("detect", "facebook/detr-resnet-50", images, "--gt", truth, "-o", output)
     found, ids = read(output), {image["id"] for image in read(truth)["images"]}
     reference = read(data / "coco/detections/detr-r50.json.gz")
     print(f"| DETR, {count} images | Reference boxes | Found at IoU 0.9 | Least IoU | Median score gap |")
@@ -112,8 +78,7 @@ def nearest(row: dict[str, Any], found: list[dict[str, Any]]) -> tuple[float, fl
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path(__file__).resolve().parents[2] / "shared/data")
+    parser = arguments(__doc__)
     parser.add_argument("--images", type=int, default=200)
     parser.add_argument("--detr-images", type=int, default=5)
     options = parser.parse_args()

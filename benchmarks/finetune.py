@@ -6,22 +6,16 @@ With --folder, finished runs are kept and a stopped one is resumed.
 """
 
 import argparse
-import gzip
 import json
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
-COCO = Path(__file__).resolve().parents[2] / "shared" / "data" / "coco"
-
-
-def odgcn(*words: object) -> None:
-    subprocess.run([sys.executable, "-m", "odgcn_cli", *map(str, words)], check=True, stdout=sys.stderr)
+from benchmarks.data import DATA, WITH_IMAGES, read
+from benchmarks.processes import odgcn
 
 
 def four(folder: Path, options: argparse.Namespace) -> None:
-    content = json.loads(gzip.decompress(options.gt.read_bytes()))
+    content = read(options.gt)
     content["images"] = content["images"][:4]
     ids = {image["id"] for image in content["images"]}
     content["annotations"] = [box for box in content["annotations"] if box["image_id"] in ids]
@@ -65,8 +59,8 @@ def compare(folder: Path, options: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("experiment", nargs="?", choices=["four", "compare"], default="four")
-    parser.add_argument("--gt", type=Path, default=COCO / "val2017-2899.json.gz")
-    parser.add_argument("--images", type=Path, default=COCO / "images")
+    parser.add_argument("--gt", type=Path, default=DATA / WITH_IMAGES)
+    parser.add_argument("--images", type=Path, default=DATA / "coco/images")
     parser.add_argument("--folder", type=Path)
     parser.add_argument("--backbone", default="resnet18")
     parser.add_argument("--size", type=int, default=320)

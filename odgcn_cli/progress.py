@@ -1,5 +1,6 @@
 """The progress bar that every long job shows, on stderr and only in a terminal."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -19,6 +20,7 @@ def progress(title: str, total: int) -> Iterator[Advance]:
         bars.TimeRemainingColumn(),
         bars.TextColumn("{task.fields[status]}", markup=False),
     )
-    with bars.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    shown = console.is_terminal and os.environ.get("RANK", "0") == "0"  # torchrun's processes share it
+    with bars.Progress(*columns, console=console, transient=True, disable=not shown) as bar:
         task = bar.add_task(title, total=total, status="")
         yield lambda steps, status: bar.update(task, advance=steps, status=status)

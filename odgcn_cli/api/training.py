@@ -32,7 +32,7 @@ from odgcn_cli.formats import (
 from odgcn_cli.formats.alignment import NOTHING_STATED
 from odgcn_cli.formats.graph_file import read_graph
 from odgcn_cli.formats.ids import some
-from odgcn_cli.refiner.chain import in_input_order, ranked
+from odgcn_cli.refiner.chain import STAGES, in_input_order, ranked
 from odgcn_cli.refiner.crossval import cross_validate
 from odgcn_cli.refiner.folds import group_images
 from odgcn_cli.refiner.model import Model
@@ -60,6 +60,7 @@ def train(
     stated: Stated = NOTHING_STATED,
     method: Method = "auto",
     scores_only: bool = False,
+    without: Sequence[str] = (),
     nms_iou: float = 0.7,
     pooling: Pooling = "max",
     graphs: Sequence[str | Path] = (),
@@ -79,7 +80,7 @@ def train(
 
     `pixels` says whether to try the `hkrm` stage; by default it is tried when `images` is given.
     """
-    _check_choices(method, pooling, modules, nms_iou, seed)
+    _check_choices(method, pooling, modules, without, nms_iou, seed)
     folder = None if images is None else Path(images)
     truth = read_ground_truth(Path(gt), split)
     warn_if_memorised(Path(gt), split)
@@ -102,6 +103,7 @@ def train(
     options = Options(
         method=method,
         scores_only=scores_only,
+        without=tuple(without),
         fixed_boxes=fixed_boxes,
         unnamed=tuple(c for c, id_ in enumerate(reading.class_ids) if id_ is None),
         nms_iou=nms_iou,
@@ -113,7 +115,7 @@ def train(
     related = group_images(truth.images, found, groups)
     own_truth = replace(truth, xywh=truth.xywh / np.tile(aligned.scale[truth.image], 2))
     spec = None
-    if method == "auto" and (folder is not None if pixels is None else pixels):
+    if method == "auto" and "hkrm" not in without and (folder is not None if pixels is None else pixels):
         from odgcn_cli.refiner.pixels.backbone import Backbone
         from odgcn_cli.refiner.pixels.source import Pixels, one_thread_each
 
@@ -153,9 +155,15 @@ def train(
     return Training(Refiner(stored), summary)
 
 
-def _check_choices(method: str, pooling: str, modules: Sequence[str], nms_iou: float, seed: int) -> None:
-    chosen = [("method", method, get_args(Method)), ("pooling", pooling, get_args(Pooling))]
-    for flag, value, allowed in (*chosen, *(("modules", module, MODULES) for module in modules)):
+def _check_choices(
+    method: str, pooling: str, modules: Sequence[str], without: Sequence[str], nms_iou: float, seed: int
+) -> None:
+    for flag, value, allowed in (
+        ("method", method, get_args(Method)),
+        ("pooling", pooling, get_args(Pooling)),
+        *(("modules", module, MODULES) for module in modules),
+        *(("without", name, tuple(kind.name() for kind in STAGES)) for name in without),
+    ):
         if value not in allowed:
             raise InputError(f"--{flag} takes {', '.join(allowed)}; not {value!r}.")
     if not 0 <= nms_iou <= 1:

@@ -42,6 +42,10 @@ Batch = Annotated[
 ]
 
 
+def listed(names: str | None) -> tuple[str, ...] | None:
+    return tuple(name.strip() for name in names.split(",")) if names else None
+
+
 def run(
     detector: Annotated[
         str,
@@ -92,8 +96,7 @@ def run(
     """
     from odgcn_cli.detectors import Overrides, is_detector
 
-    names = tuple(name.strip() for name in class_names.split(",")) if class_names else None
-    overrides = Overrides(floor, max_boxes, size, nms_iou, nms_free, names)
+    overrides = Overrides(floor, max_boxes, size, nms_iou, nms_free, listed(class_names))
     check_outputs([output], [gt, model])
     if threshold is not None and model is None:
         raise InputError(

@@ -1,32 +1,19 @@
 """`odgcn eval`"""
 
-import gc
 import math
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from odgcn_cli.commands import presenting, reading_options
+from odgcn_cli.commands.collector import no_cycle_collection
 from odgcn_cli.errors import InputError
 from odgcn_cli.outputs import check_outputs
 
 
-@contextmanager
-def _no_cycle_collection() -> Iterator[None]:
-    """Scoring makes many objects and few cycles. Searching them, then and at exit, is a sixth of a run."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
-@_no_cycle_collection()
+@no_cycle_collection()
 def run(
     detections: Annotated[Path, typer.Argument(metavar="DETS", help="The detector's results.")],
     refined: Annotated[

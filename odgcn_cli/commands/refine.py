@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option, echo
 
+from odgcn_cli.commands.collector import no_cycle_collection
 from odgcn_cli.commands.detect import Device
 from odgcn_cli.outputs import check_outputs
 
@@ -14,6 +15,7 @@ Detections = Annotated[
 ModelFile = Annotated[Path, Option("--model", metavar="FILE", help="A refiner from `odgcn train`.")]
 
 
+@no_cycle_collection()
 def run(
     detections: Detections,
     model: ModelFile,

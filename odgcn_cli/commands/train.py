@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from odgcn_cli.commands import detect, presenting, reading_options
 from odgcn_cli.outputs import check_outputs
+from odgcn_cli.refiner.pixels.spec import DEFAULT_BACKBONE, DEFAULT_SIDE
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +27,13 @@ def run(
     scores_only: Annotated[
         bool, Option("--scores-only", help="Keep every row, in order, and change only its score.")
     ] = False,
+    without: Annotated[
+        str | None,
+        Option(
+            metavar="A,B",
+            help="Stages not to try. Without relabel no row is added; without boxes none moves.",
+        ),
+    ] = None,
     images: Annotated[
         Path | None,
         Option(
@@ -62,10 +70,10 @@ def run(
     ] = "max",
     backbone: Annotated[
         str, Option(metavar="NAME", help="For the hkrm stage: a hub or timm model, or a local folder.")
-    ] = "facebook/dinov2-small",
+    ] = DEFAULT_BACKBONE,
     backbone_size: Annotated[
         int, Option(metavar="PIXELS", min=112, max=2048, help="The longer side that the backbone sees.")
-    ] = 644,
+    ] = DEFAULT_SIDE,
     modules: Annotated[
         str, Option(metavar="A,B", help="The hkrm stage's modules, or none.")
     ] = "attribute,relationship,spatial",
@@ -94,7 +102,6 @@ def run(
     from odgcn_cli.detectors.specs import weights_file
 
     check_outputs([output, json, html, csv], [weights_file(detections), gt, *(graph or [])])
-    names = tuple(name.strip() for name in class_names.split(",")) if class_names else None
     training = train(
         detections,
         gt=gt,
@@ -102,6 +109,7 @@ def run(
         stated=Stated(boxes, class_ids, image_ids, scores, covered_only),
         method=method,
         scores_only=scores_only,
+        without=detect.listed(without) or (),
         nms_iou=nms_iou,
         pooling=pooling,
         graphs=graph or (),
@@ -110,8 +118,8 @@ def run(
         pixels=pixels,
         backbone=backbone,
         backbone_size=backbone_size,
-        modules=[name.strip() for name in modules.split(",") if name.strip() not in ("", "none")],
-        detector=Overrides(floor, max_boxes, size, detector_iou, nms_free, names),
+        modules=[name for name in detect.listed(modules) or () if name not in ("", "none")],
+        detector=Overrides(floor, max_boxes, size, detector_iou, nms_free, detect.listed(class_names)),
         device=device,
         threshold=threshold,
         max_dets=max_dets,

@@ -12,7 +12,7 @@ from odgcn_cli.finetune.subsets import only_classes
 from odgcn_cli.formats.ade20k import is_ade20k, read_ade20k
 from odgcn_cli.formats.graph_file import read_graph
 from odgcn_cli.formats.graph_sources import carried_over
-from odgcn_cli.formats.ground_truth import _data_yaml, read_ground_truth
+from odgcn_cli.formats.ground_truth import find_data_yaml, read_ground_truth
 from odgcn_cli.formats.visual_genome import is_visual_genome, read_visual_genome
 from odgcn_cli.structures import GroundTruth
 
@@ -38,7 +38,7 @@ class Data:
             raise InputError("Give --val-gt or --test-images, not both.")
         if self.val_images and not self.val_gt:
             raise InputError("--val-images needs --val-gt.")
-        truth = self._read(self.gt, self.split or ("train" if _data_yaml(self.gt) else "val"))
+        truth = self._read(self.gt, self.split or ("train" if find_data_yaml(self.gt) else "val"))
         if self.classes_of:
             truth = _known_to(self.classes_of, truth)
         train = _with_images(truth, self.gt, self.images)

@@ -26,14 +26,14 @@ def read_ground_truth(path: Path, split: str = "val") -> GroundTruth:
 
 def warn_if_memorised(path: Path, split: str) -> None:
     """For commands that fit or judge a refiner on this split."""
-    if split == "train" and _data_yaml(path):
+    if split == "train" and find_data_yaml(path):
         log.warning(
             "The detector has memorised the images of the train split, so a refiner learns little that is "
             "true from them, and figures on them flatter. Use --split val or --split test."
         )
 
 
-def _data_yaml(path: Path) -> Path | None:
+def find_data_yaml(path: Path) -> Path | None:
     if path.is_dir():
         return next((file for file in (path / "data.yaml", path / "dataset.yaml") if file.is_file()), None)
     return path if path.suffix.lower() in (".yaml", ".yml") else None
@@ -41,7 +41,7 @@ def _data_yaml(path: Path) -> Path | None:
 
 def _read(path: Path, split: str) -> GroundTruth:
     # The other readers need YAML, XML and image libraries, which most runs can do without.
-    if data_yaml := _data_yaml(path):
+    if data_yaml := find_data_yaml(path):
         from odgcn_cli.formats.yolo_dataset import read_yolo_dataset
 
         return read_yolo_dataset(data_yaml, split)

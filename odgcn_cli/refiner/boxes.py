@@ -37,7 +37,7 @@ class Boxes(Stage, frozen=True):
 
     @classmethod
     def suits(cls, options: Options, has_pixels: bool) -> bool:
-        return not (options.scores_only or options.fixed_boxes)
+        return options.moves_boxes
 
     @classmethod
     def fit(cls, lesson: Lesson) -> Self | None:

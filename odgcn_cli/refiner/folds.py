@@ -16,7 +16,7 @@ ROBOFLOW_COPY = r"^(.*)\.rf\.[0-9A-Za-z]+\."  # augmented copies of one photogra
 
 
 def group_images(images: Images, found: Detections, pattern: str | None) -> Ints:
-    """(I,) a number for each image. Images share one if `pattern` names them alike or their best boxes agree."""
+    """(I,) a number that images share if `pattern` names them alike, or if their best boxes agree."""
     names = [name or str(id_) for id_, name in zip(images.ids, images.file_names, strict=True)]
     with_rows, marks = marks_of(found)
     twin = Fingerprints(marks, with_rows).closest(marks, skip_self=True)

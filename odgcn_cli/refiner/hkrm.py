@@ -43,7 +43,7 @@ class HKRM(Stage, frozen=True):
         if fitted is None:
             return None
         weights = [{k: v.cpu().numpy() for k, v in member.state_dict().items()} for member in fitted.members]
-        trust = 0.0 if options.scores_only or options.fixed_boxes else fitted.trust_in_edges
+        trust = fitted.trust_in_edges if options.moves_boxes else 0.0
         return cls(tuple(graph.kind for graph in known), spatial, tuple(weights), fitted.blend, trust)
 
     def apply(self, found: Detections, context: Context) -> Detections:

@@ -29,7 +29,7 @@ def fit_linear(inputs: Floats, target: Floats, weight: Floats) -> Floats:
     centre = np.average(inputs, axis=1, weights=weight)
     design = np.vstack([inputs - centre[:, None], np.ones(len(target))])
     fitted = np.zeros(len(design))
-    fitted[-1] = logit(np.clip(np.average(target, weights=weight), 1e-4, 1 - 1e-4))
+    fitted[-1:] = logit(np.average(target, weights=weight, keepdims=True).clip(1e-4, 1 - 1e-4))
     for _ in range(12):
         p = sigmoid(fitted @ design)
         curvature = (design * (weight * p * (1 - p))) @ design.T + np.eye(len(design))

@@ -67,7 +67,7 @@ class Relabel(Stage, frozen=True):
             columns = {name: column[rows] for name, column in offer.features.items()}
             parts.append((columns, gain[rows], weight * priors.rarity(offer.label[rows], 0.4)))
         features = {name: np.concatenate([part[0][name] for part in parts]) for name in parts[0][0]}
-        gain, weight = (np.concatenate([part[k] for part in parts]) for k in (1, 2))  # type: ignore[misc]
+        gain, weight = (np.concatenate([part[k] for part in parts]) for k in (1, 2))
         if np.count_nonzero(gain) < 3:
             return None
         weight /= weight[gain > 0].mean()

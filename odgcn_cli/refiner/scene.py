@@ -93,7 +93,7 @@ def _consult_graph(
             b, weight = label[i], np.float32(score[i] ** 2)
             if out[PRESENCE, b] == 0 and weight > 0:  # the class's best row comes first
                 out[PRESENCE, b] = weight
-                total += weight
+                total += float(weight)
                 for c in range(len(graph)):
                     out[AFFINITY, c] += weight * affinity[b, c]
                 for c in range(len(graph)):

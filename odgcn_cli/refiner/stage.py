@@ -24,6 +24,7 @@ class Options:
 
     method: Method = "auto"
     scores_only: bool = False
+    without: tuple[str, ...] = ()  # stages that are not to be tried
     fixed_boxes: bool = False  # rows carry masks or keypoints, which must stay with their boxes
     unnamed: tuple[int, ...] = ()  # classes that the detector has no id for, so no row can be given them
     nms_iou: float = 0.7
@@ -31,6 +32,10 @@ class Options:
     graphs: tuple[Graph, ...] = ()  # over the data's own classes; each replaces the default of its kind
     modules: tuple[str, ...] = MODULES
     seed: int = 0
+
+    @property
+    def moves_boxes(self) -> bool:
+        return not (self.scores_only or self.fixed_boxes or "boxes" in self.without)
 
 
 @dataclass(frozen=True)
@@ -77,9 +82,10 @@ class Stage(msgspec.Struct, frozen=True, dict=True, tag_field="stage", tag=str.l
 
     @classmethod
     def suits(cls, options: Options, has_pixels: bool) -> bool:
-        return (cls.can_change_only_scores or not options.scores_only) and (
-            has_pixels or not cls.needs_pixels
+        allowed = cls.name() not in options.without and (
+            cls.can_change_only_scores or not options.scores_only
         )
+        return allowed and (has_pixels or not cls.needs_pixels)
 
     @classmethod
     def fit(cls, lesson: Lesson) -> Self | None:

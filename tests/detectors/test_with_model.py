@@ -1,8 +1,13 @@
 import json
+import runpy
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
+from torchvision.models import get_model
 
 
 @pytest.fixture
@@ -89,3 +94,45 @@ def test_a_model_from_a_file_gets_rows_as_that_file_had_them(
     assert [row["category_id"] for row in found] == [row["category_id"] for row in expected]
     for key in ("bbox", "score"):
         np.testing.assert_allclose([row[key] for row in found], [row[key] for row in expected], atol=1e-6)
+
+
+@pytest.fixture
+def example(monkeypatch):
+    """Run a script of examples/. Gives its variables."""
+
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        return runpy.run_path(str(Path(__file__).parents[2] / "examples" / name))
+
+    return run
+
+
+def test_the_ultralytics_example_gives_what_detect_does(
+    cli, tiny, pictures, truth, tmp_path, detect, example
+):
+    model, picture = tmp_path / "m.odgcn", pictures / "1.png"
+    assert (
+        cli("train", tiny, "--gt", truth, "--images", pictures, "--method", "odgcn", "-o", model).status == 0
+    )
+    names = example("frame_from_ultralytics.py", tiny, model, picture)
+    expected = sorted((row["score"] for row in detect(picture, "--model", model)), reverse=True)
+    np.testing.assert_allclose(names["refiner"](names["results"]).boxes.conf, expected, rtol=2e-3)
+
+
+def test_the_torchvision_example_gives_what_detect_does(
+    cli, pictures, truth, tmp_path, enliven, detect, example
+):
+    name, weights, model = "ssdlite320_mobilenet_v3_large", tmp_path / "ssd.pth", tmp_path / "m.odgcn"
+    torch.manual_seed(0)
+    detector = get_model(name, weights=None, weights_backbone=None).eval()
+    torch.save(enliven(detector, lambda batch: detector(list(batch[:2]))).state_dict(), weights)
+    training = ["--gt", truth, "--images", pictures, "--method", "odgcn", "--floor", 0.05, "-o", model]
+    assert cli("train", f"{name}:{weights}", *training).status == 0
+    names = example("frame_from_torchvision.py", name, model, pictures / "1.png", weights)
+    expected = [row["score"] for row in detect(pictures / "1.png", "--model", model)]
+    with torch.inference_mode():
+        out = names["refiner"](names["detector"]([names["image"]])[0])
+    known = np.isin(
+        out["labels"], [1, 4, 47, 38, 63, 72]
+    )  # `detect` leaves out the classes that the labels lack
+    np.testing.assert_allclose(out["scores"][known], sorted(expected, reverse=True), rtol=2e-3)

@@ -54,7 +54,7 @@ def opinions(logits: Tensor, objectness: Tensor, match: Tensor, label: Tensor) -
 
 
 class EdgeFinder(nn.Module):
-    """From the profile across an edge: how far out the object's edge lies, and the log of the doubt in that."""
+    """From the profile across an edge: how far out the object's edge lies, and the log of the doubt."""
 
     def __init__(self) -> None:
         super().__init__()

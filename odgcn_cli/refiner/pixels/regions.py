@@ -64,7 +64,7 @@ def _coverage(low: Tensor, high: Tensor, cells: int) -> Tensor:
 
 
 def _profile(strips: Tensor, centre: Tensor) -> Tensor:
-    """(R, 4, PROFILE) from (R, 4, 4, D) strips. Only lengths and angles, so it suits any class or backbone."""
+    """(R, 4, PROFILE) from (R, 4, 4, D) strips. Only lengths and angles, which suit any backbone."""
     unit, unit_centre, change = normalize(strips, dim=3), normalize(centre, dim=3), strips.diff(dim=2)
     inward = normalize(centre - strips[:, :, 3:].mean(1, keepdim=True), dim=3)
     parts = [

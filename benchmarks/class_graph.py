@@ -1,0 +1,142 @@
+"""A fair chance for the class graph: OD-GCN with its limits lifted, and the other stages without it.
+
+python -m benchmarks.class_graph [NAME ...]
+
+Fitted on two thirds of the images and scored on the rest. Only scores change, and there is no NMS.
+I: images. C: classes, and the background.
+"""
+
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+import graphs
+from benchmarks.data import arguments, average_precision, files_of, header, line, read, thirds, write
+from benchmarks.processes import refined
+from odgcn_cli.formats import align, read_detections, read_ground_truth
+from odgcn_cli.refiner import odgcn
+from odgcn_cli.refiner.chain import ranked
+from odgcn_cli.refiner.priors import Priors
+from odgcn_cli.refiner.stage import Context, Lesson, Options
+from odgcn_cli.refiner.targets import match_rate
+from odgcn_cli.structures import Detections
+
+NAMES = ("ssd-mobilenet-v1", "frcnn-inception-v2", "retinanet-r50", "detr-r50")
+VARIANTS = {  # per-class parameters, more channels, AP-aligned loss
+    "Per-class parameters": (True, False, False),
+    "32 channels, with biases and three poolings": (False, True, False),
+    "AP-aligned loss": (False, False, True),
+    "All three": (True, True, True),
+}
+STEPS, IMAGES_A_STEP = 600, 32
+
+
+class Gate(nn.Module):
+    """Equations 2 and 4. With no biases and one input that is never negative, all channels act as one."""
+
+    def __init__(self, adjacency: Tensor, per_class: bool, wide: bool) -> None:
+        super().__init__()
+        self.adjacency, nodes = adjacency, len(adjacency) if per_class else 1
+        self.first = nn.Linear(3, 32) if wide else nn.Linear(1, 4, bias=False)
+        self.second = nn.Parameter(torch.full((nodes, self.first.out_features), 0.02))
+        self.alpha, self.b = nn.Parameter(torch.ones(nodes, 1)), nn.Parameter(torch.ones(nodes))
+        self.first.weight.data.abs_()
+
+    def forward(self, pooled: Tensor) -> Tensor:
+        """(I, C) from (I, C, 3)."""
+
+        def spread(features: Tensor) -> Tensor:
+            return self.alpha * (self.adjacency @ features) + features
+
+        hidden = self.first(spread(pooled[..., : self.first.in_features])).relu()
+        return spread((hidden * self.second).sum(2, keepdim=True))[..., 0].relu() + self.b
+
+
+def forward(
+    gate: Gate, pooled: Tensor, matrix: odgcn.Matrix, images: np.ndarray
+) -> tuple[np.ndarray, Tensor, Tensor]:
+    """The rows of these sorted images, their new vectors, and the gates."""
+    rows, gates = np.flatnonzero(np.isin(matrix.slot, images)), gate(pooled[images])
+    mine = gates[np.searchsorted(images, matrix.slot[rows])[:, None], matrix.node[rows]]
+    return rows, odgcn.normalise(torch.from_numpy(matrix.confidence[rows]), mine), gates
+
+
+def inputs(found: Detections, classes: int) -> tuple[Tensor, odgcn.Matrix]:
+    best, mean, total = (odgcn.Matrix.of(found, classes, kind) for kind in ("max", "mean", "sum"))
+    return torch.from_numpy(np.stack([best.pooled, mean.pooled, np.log1p(total.pooled)], 2)).float(), best
+
+
+def variant(lesson: Lesson, new: Detections, per_class: bool, wide: bool, aligned: bool) -> np.ndarray:
+    torch.manual_seed(0)
+    priors, rng = lesson.context.priors, np.random.default_rng(0)
+    gate = Gate(torch.from_numpy(odgcn.adjacency_of(priors.graph)), per_class, wide)
+    pooled, matrix = inputs(lesson.found, len(priors.count))
+    rate, counts = map(torch.from_numpy, match_rate(lesson.truth, lesson.found))
+    weight, entry = (
+        counts * torch.from_numpy(priors.rarity(lesson.found.label, 0.5)),
+        matrix.true_entry(lesson),
+    )
+    optimiser = torch.optim.Adam(gate.parameters(), odgcn.RATE)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, STEPS)
+    for _ in range(STEPS):
+        rows, vectors, gates = forward(
+            gate, pooled, matrix, np.unique(rng.integers(len(pooled), size=IMAGES_A_STEP))
+        )
+        if (
+            aligned
+        ):  # toward the share of COCO's thresholds at which the row is right, with classes evened out
+            loss = nn.functional.binary_cross_entropy(vectors[:, 0], rate[rows], weight[rows] / weight.mean())
+        else:
+            loss = odgcn.loss(vectors[np.arange(len(rows)), entry[rows]], gates)
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        schedule.step()
+    pooled, matrix = inputs(new, len(priors.count))
+    return forward(gate, pooled, matrix, np.arange(len(pooled)))[1][:, 0].detach().numpy()
+
+
+def measure(data: Path, name: str) -> list[float]:
+    torch.set_num_threads(1)
+    training, (rows, truth) = thirds(*map(read, files_of(data, name)))
+    with TemporaryDirectory() as scratch:
+        found, labels, empty = (Path(scratch, file) for file in ("found.json", "truth.json", "empty.npz"))
+        seen, other = (
+            align(read_detections(write(found, part[0])), read_ground_truth(write(labels, part[1])))
+            for part in (training, (rows, truth))
+        )
+        names = seen.truth.classes.names
+        graphs.save(graphs.Graph(names, np.eye(len(names)), "cooccurrence", "no edges"), empty)
+        by_default = [refined(training, rows, *flags) for flags in ((), ("--graph", empty))]
+    graph = graphs.bundled_for("cooccurrence", names)
+    context, new = Context(Priors.fit(seen.truth, graph.weights)), ranked(other.detections)
+    lesson = Lesson(seen.truth, ranked(seen.detections), np.empty(0), context, Options(scores_only=True))
+    scores = [odgcn.ODGCN.fit(lesson).apply(new, context).score]
+    scores += [variant(lesson, new, *choices) for choices in VARIANTS.values()]
+    outputs = [
+        [rows[n] | {"score": s} for n, s in zip(new.source, each.tolist(), strict=True)] for each in scores
+    ]
+    baseline = average_precision(truth, rows)
+    with_graph, without = (average_precision(truth, output) for output in by_default)
+    return [*(average_precision(truth, output) - baseline for output in outputs), with_graph - without]
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("names", nargs="*", default=NAMES)
+    options = parser.parse_args()
+    with ProcessPoolExecutor(2) as pool:
+        columns = list(pool.map(partial(measure, options.data), options.names))
+    header("", *options.names)
+    titles = ("As published", *VARIANTS, "The default refiner, less the same with a graph of no edges")
+    for cells in zip(titles, *columns, strict=True):
+        line(*cells)
+
+
+if __name__ == "__main__":
+    main()

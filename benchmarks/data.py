@@ -1,0 +1,91 @@
+"""The development data, and pycocotools as the judge of every accuracy figure."""
+
+import argparse
+import gzip
+import io
+import json
+from collections.abc import Collection
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+COCO_FILES = (
+    *("ssd-mobilenet-v1", "ssd-mobilenet-v1-fpn", "ssd-resnet50-fpn", "frcnn-inception-v2"),
+    *("frcnn-resnet50", "yolov3", "retinanet-r50", "yolo11n"),
+)
+VOC_FILES = ("mobilenet-yolo", "yolov2", "tiny-yolo")
+WITH_IMAGES = "coco/val2017-2899.json.gz"
+
+Rows = list[dict[str, Any]]
+Truth = dict[str, Any]
+
+
+def arguments(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data", type=Path, default=DATA)
+    return parser
+
+
+def files_of(data: Path, name: str) -> tuple[Path, Path]:
+    """A detector's results and their ground truth."""
+    if name in VOC_FILES:
+        return data / f"voc/detections/{name}.json.gz", data / "voc/test2007.json.gz"
+    truths = {"yolo11n": WITH_IMAGES, "detr-r50": "coco/val2017-800.json.gz"}
+    return data / f"coco/detections/{name}.json.gz", data / truths.get(name, "coco/val2017.json.gz")
+
+
+def read(path: Path) -> Any:
+    return json.loads(gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes())
+
+
+def write(path: Path, content: Any) -> Path:
+    path.write_text(json.dumps(content))
+    return path
+
+
+def image_ids(truth: Truth) -> list[int]:
+    return sorted(image["id"] for image in truth["images"])
+
+
+def only(rows: Rows, truth: Truth, ids: Collection[int]) -> tuple[Rows, Truth]:
+    wanted = set(ids)
+    images = [image for image in truth["images"] if image["id"] in wanted]
+    boxes = [box for box in truth["annotations"] if box["image_id"] in wanted]
+    return [row for row in rows if row["image_id"] in wanted], truth | {
+        "images": images,
+        "annotations": boxes,
+    }
+
+
+def thirds(rows: Rows, truth: Truth) -> tuple[tuple[Rows, Truth], tuple[Rows, Truth]]:
+    """Two thirds to fit on, and every third image, in order of id, to score on."""
+    ids = image_ids(truth)
+    return only(rows, truth, set(ids) - set(ids[::3])), only(rows, truth, ids[::3])
+
+
+def average_precision(truth: Truth, rows: Rows) -> float:
+    """In points."""
+    with redirect_stdout(io.StringIO()):
+        labelled = COCO()
+        labelled.dataset = {"info": {}} | truth
+        labelled.createIndex()
+        evaluation = COCOeval(labelled, labelled.loadRes([dict(row) for row in rows]), "bbox")
+        evaluation.params.areaRng, evaluation.params.maxDets = evaluation.params.areaRng[:1], [100]
+        evaluation.evaluate()
+        evaluation.accumulate()
+    precision = evaluation.eval["precision"]
+    return 100 * precision[precision >= 0].mean()
+
+
+def header(*titles: str) -> None:
+    line(*titles)
+    print("|" + "---|" * len(titles))
+
+
+def line(*cells: object) -> None:
+    """A row of a Markdown table. Numbers are gains."""
+    print("|", " | ".join(f"{c:+.2f}" if isinstance(c, float) else str(c) for c in cells), "|", flush=True)

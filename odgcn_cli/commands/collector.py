@@ -1,0 +1,16 @@
+"""Pausing Python's garbage collector for the length of a command."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def no_cycle_collection() -> Iterator[None]:
+    """Imports and rows make many objects and few cycles. Searching them is a sixth of a short run."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()  # or they are searched at exit
+        gc.enable()

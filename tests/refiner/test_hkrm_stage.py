@@ -1,0 +1,172 @@
+"""The `hkrm` stage, on simulated pictures and a tiny untrained backbone."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageDraw
+
+import odgcn_cli as odgcn
+from odgcn_cli.refiner.pixels.backbone import Backbone
+from odgcn_cli.refiner.pixels.cache import GridCache
+from odgcn_cli.refiner.pixels.regions import describe
+from odgcn_cli.refiner.pixels.spec import BackboneSpec
+from odgcn_cli.simulated import HEIGHT, WIDTH, write_simulated
+from odgcn_cli.structures.boxes import xywh_to_xyxy
+
+SIDE = 224
+
+
+def tiny_backbone(folder, seed):
+    from transformers import Dinov2Config, Dinov2Model
+
+    torch.manual_seed(seed)
+    config = Dinov2Config(
+        hidden_size=16, num_hidden_layers=1, num_attention_heads=1, patch_size=8, image_size=SIDE
+    )
+    Dinov2Model(config).save_pretrained(folder)
+    return str(folder)
+
+
+def paint(truth, folder):
+    """Each object is a rectangle in its class's colour."""
+    content, colours = json.loads(truth.read_text()), np.random.default_rng(0).integers(256, size=(13, 3))
+    pictures = {image["id"]: Image.new("RGB", (WIDTH, HEIGHT), "grey") for image in content["images"]}
+    for box in sorted(content["annotations"], key=lambda box: -box["area"]):
+        corners, colour = xywh_to_xyxy(np.array(box["bbox"])), colours[box["category_id"]]
+        ImageDraw.Draw(pictures[box["image_id"]]).rectangle(corners.tolist(), tuple(colour.tolist()))
+    folder.mkdir(exist_ok=True)
+    for id_, picture in pictures.items():
+        picture.save(folder / f"{id_:06}.jpg")
+
+
+@pytest.fixture(scope="module")
+def seen(tmp_path_factory):
+    """A folder with the images, the backbone and the model; and the held-out report."""
+    folder = tmp_path_factory.mktemp("pixels")
+    truth, found = write_simulated(folder, "train", 150, seed=0)
+    paint(truth, folder / "images")
+    paint(write_simulated(folder, "new", 60, seed=1, first_id=201)[0], folder / "images")
+    backbone = tiny_backbone(folder / "backbone", seed=0)
+    training = odgcn.train(
+        found, gt=truth, images=folder / "images", backbone=backbone, backbone_size=SIDE, without=["odgcn"]
+    )
+    training.refiner.save(folder / "m.odgcn")
+    return folder, training.summary
+
+
+def gain_on(folder, name, model, out, **images):
+    found = folder / f"simulated-{name}-detections.json"
+    model.refine_file(found, out, **images)
+    return odgcn.evaluate(found, out, gt=folder / f"simulated-{name}-truth.json").gain.AP
+
+
+def test_the_pixels_add_to_the_gain_on_new_images(seen, tmp_path):
+    folder, _ = seen
+    model, out = odgcn.load(folder / "m.odgcn"), tmp_path / "out.json"
+    blind = odgcn.train(folder / "simulated-train-detections.json", gt=folder / "simulated-train-truth.json")
+    assert "hkrm" in model.stages
+    assert gain_on(folder, "new", model, out, images=folder / "images") > gain_on(
+        folder, "new", blind.refiner, out
+    )
+
+
+def test_training_images_get_their_held_out_result(seen, tmp_path):
+    folder, summary = seen
+    gain = gain_on(
+        folder, "train", odgcn.load(folder / "m.odgcn"), tmp_path / "out.json", images=folder / "images"
+    )
+    assert gain == pytest.approx(summary.gain.AP, abs=1e-3)
+
+
+def test_a_frame_is_refined_as_in_a_file(seen, refine):
+    folder, _ = seen
+    rows = [
+        row
+        for row in json.loads((folder / "simulated-new-detections.json").read_text())
+        if row["image_id"] == 201
+    ]
+    expected = refine(rows, "--images", folder / "images", model=folder / "m.odgcn")
+    xywh, scores, labels = (np.array([row[key] for row in rows]) for key in ("bbox", "score", "category_id"))
+    refiner, frame = odgcn.load(folder / "m.odgcn"), odgcn.Frame(xywh_to_xyxy(xywh), scores, labels)
+    out = refiner(frame, image=np.array(Image.open(folder / "images/000201.jpg")))
+    np.testing.assert_allclose(
+        out.scores, sorted((row["score"] for row in expected), reverse=True), rtol=1e-3
+    )
+    with pytest.raises(odgcn.InputError, match="image="):
+        refiner(frame)
+
+
+def test_what_is_missing_is_named(seen, cli, tmp_path):
+    folder, _ = seen
+    command = [
+        "refine",
+        folder / "simulated-new-detections.json",
+        "--model",
+        folder / "m.odgcn",
+        "-o",
+        tmp_path / "o.json",
+    ]
+    outcome = cli(*command)
+    assert outcome.status == 2 and "--images" in outcome.err
+    shutil.copytree(folder / "images", tmp_path / "images")
+    (tmp_path / "images/000207.jpg").unlink()
+    outcome = cli(*command, "--images", tmp_path / "images")
+    assert outcome.status == 2 and "1 of the 60 images" in outcome.err and "207" in outcome.err
+
+
+def test_explain_tells_of_the_pixels_and_draws(seen, cli, tmp_path):
+    folder, _ = seen
+    files = [
+        folder / "simulated-new-detections.json",
+        "--model",
+        folder / "m.odgcn",
+        "--images",
+        folder / "images",
+    ]
+    outcome = cli("explain", *files, "--image-id", 201, "-o", tmp_path / "why.png")
+    assert outcome.status == 0 and "the pixels look most like" in outcome.out
+    assert Image.open(tmp_path / "why.png").width > WIDTH
+
+
+def test_other_weights_under_the_same_name_are_refused(tmp_path):
+    spec = Backbone(BackboneSpec(tiny_backbone(tmp_path, seed=0)), "cpu").spec
+    tiny_backbone(tmp_path, seed=1)
+    with pytest.raises(odgcn.InputError, match="other weights"):
+        Backbone(spec, "cpu")
+
+
+def test_the_cache_goes_by_content_and_keeps_to_its_size(seen, tmp_path, monkeypatch):
+    folder, _ = seen
+    monkeypatch.setenv("ODGCN_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("ODGCN_CACHE_GB", "0.0002")
+    cache = GridCache(Backbone(BackboneSpec(str(folder / "backbone"), SIDE), "cpu"))
+    paths = sorted((folder / "images").iterdir())[:30]
+    grids = [cache.grid(path) for path in paths]
+    assert 0 < sum(entry.stat().st_size for entry in cache.folder.iterdir()) <= 200_000
+    cache.place_of(paths[-2]).write_bytes(b"damaged")
+    assert torch.equal(cache.grid(paths[-2]), grids[-2])
+    monkeypatch.setattr(cache.backbone, "grid", None)
+    assert torch.equal(cache.grid(shutil.copy(paths[-1], tmp_path / "renamed.jpg")), grids[-1])
+
+
+@given(st.integers(0, 3), st.integers(0, 2))
+def test_a_centre_is_the_mean_of_the_cells_under_it(left, top):
+    grid = torch.randn(8, 10, 6, generator=torch.Generator().manual_seed(0))
+    unit_xyxy = torch.tensor([[left - 0.5, top - 0.5, left + 4.5, top + 4.5]]) / torch.tensor([10, 8, 10, 8])
+    mean = grid[top : top + 4, left : left + 4].mean((0, 1))  # the central 80% of five cells
+    torch.testing.assert_close(
+        describe(grid, unit_xyxy)[0, :6].float(), mean / mean.norm(), atol=1e-3, rtol=0
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "features"), [("facebook/dinov2-small", 384), ("timm/resnet18.a1_in1k", 512)]
+)
+def test_backbones_from_the_hub(hub_model, name, features):
+    grid = Backbone(BackboneSpec(hub_model(name), SIDE), "cpu").grid(Image.new("RGB", (400, 200)))
+    assert grid.shape[2] == features and grid.shape[1] > grid.shape[0] and torch.isfinite(grid).all()

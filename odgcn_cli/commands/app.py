@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import sys
 
 import typer
@@ -33,12 +34,12 @@ class _Stderr(logging.Handler):
 
 
 def main(args: list[str] | None = None) -> None:
+    # Work is spread over our own threads, and numpy's and scipy's would spin beside them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     log = logging.getLogger("odgcn_cli")
     log.handlers, log.propagate = [_Stderr()], False
     log.setLevel(logging.INFO)
-    if isinstance(
-        sys.stdout, io.TextIOWrapper
-    ):  # a class name must not crash a terminal that lacks its letters
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack the letters of a class name
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(args, prog_name="odgcn")

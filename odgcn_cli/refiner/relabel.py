@@ -92,7 +92,7 @@ class Relabel(Stage, frozen=True):
         counts, slot = scene.counts, scene.slot[row]
         # Only where an image is full may a likelier row take the place of one of its weakest.
         safe = (scene.rank < SOURCE_ROWS) | (found.score > 0.05) | (counts[scene.slot] < FULL_IMAGE)
-        worth = score * context.priors.rarity(label, 0.5)
+        worth = score * context.priors.rarity(label, 1.0)
         worth[: len(found)][safe] = np.inf
         keep = np.flatnonzero(rank_within(slot, worth) < room_for(counts)[slot])
         return replace(found[row[keep]], label=label[keep], score=score[keep])

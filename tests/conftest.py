@@ -7,6 +7,8 @@ from hypothesis import settings
 
 from odgcn_cli.detectors.loading import ENVIRONMENT
 
+pytest_plugins = ["tests.models"]
+
 os.environ.update(ENVIRONMENT)  # before any test imports these libraries itself
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

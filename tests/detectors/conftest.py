@@ -2,16 +2,10 @@ import json
 
 import numpy as np
 import pytest
-import torch
-from PIL import Image
+
+from tests.models import picture
 
 SIZES = [(96, 64), (64, 96), (96, 64), (80, 80), (96, 62), (96, 64)]
-NAMES = ["person", "motorbike", "sofa", "unicorn", "cup", "tv", "kite"]
-
-
-def picture(seed, size):
-    blocks = np.random.default_rng(seed).integers(0, 256, (6, 6, 3), np.uint8)
-    return Image.fromarray(blocks).resize(size, Image.Resampling.BICUBIC)
 
 
 @pytest.fixture
@@ -22,56 +16,6 @@ def pictures(tmp_path):
     for number, size in enumerate(SIZES, 1):
         picture(number, size).save(folder / f"{number}.png")
     return folder
-
-
-@pytest.fixture(scope="session")
-def enliven():
-    """Fit an untrained network's batch norm to some pictures. Without that, it scores every box alike."""
-
-    def fit(model, part, size=96):
-        pixels = np.stack([picture(seed, (size, size)) for seed in range(4)])
-        for layer in model.modules():
-            if isinstance(layer, torch.nn.BatchNorm2d):
-                layer.momentum = 1.0
-                layer.train()
-        with torch.no_grad():
-            part(torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255)
-        return model.eval()
-
-    return fit
-
-
-@pytest.fixture(scope="session")
-def yolo_weights(tmp_path_factory, enliven):
-    """Call with one of Ultralytics' yaml files: the path of small random weights for it."""
-    folder = tmp_path_factory.mktemp("weights")
-
-    def make(name, seed=0):
-        from ultralytics import RTDETR, YOLO
-        from ultralytics.nn.tasks import yaml_model_load
-        from ultralytics.utils import YAML
-
-        path = folder / f"{name}-{seed}.pt"
-        if not path.exists():
-            torch.manual_seed(seed)
-            config = yaml_model_load(f"{name}.yaml") | {"nc": len(NAMES)}
-            if "rtdetr" in name:
-                config["head"][-1][-1] = ["nc", 64, 30, 4, 4, 1]  # one narrow decoder layer, 30 queries
-            config["scales"] = {"n": [0.1, 0.125, 512]}
-            YAML.save(folder / f"{name}.yaml", config)
-            yolo = (RTDETR if "rtdetr" in name else YOLO)(str(folder / f"{name}.yaml"))
-            yolo.model.names = dict(enumerate(NAMES))
-            yolo.model.args["imgsz"] = 96
-            enliven(yolo.model.eval(), yolo.model)
-            torch.save({"model": yolo.model, "train_args": {"imgsz": 96, "task": yolo.task}}, path)
-        return path
-
-    return make
-
-
-@pytest.fixture(scope="session")
-def tiny(yolo_weights):
-    return yolo_weights("yolov8n")
 
 
 @pytest.fixture

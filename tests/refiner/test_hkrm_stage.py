@@ -8,40 +8,18 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageDraw
+from PIL import Image
 
 import odgcn_cli as odgcn
 from odgcn_cli.refiner.pixels.backbone import Backbone
 from odgcn_cli.refiner.pixels.cache import GridCache
 from odgcn_cli.refiner.pixels.regions import describe
 from odgcn_cli.refiner.pixels.spec import BackboneSpec
-from odgcn_cli.simulated import HEIGHT, WIDTH, write_simulated
+from odgcn_cli.simulated import WIDTH, write_simulated
 from odgcn_cli.structures.boxes import xywh_to_xyxy
+from tests.models import paint, tiny_backbone
 
 SIDE = 224
-
-
-def tiny_backbone(folder, seed):
-    from transformers import Dinov2Config, Dinov2Model
-
-    torch.manual_seed(seed)
-    config = Dinov2Config(
-        hidden_size=16, num_hidden_layers=1, num_attention_heads=1, patch_size=8, image_size=SIDE
-    )
-    Dinov2Model(config).save_pretrained(folder)
-    return str(folder)
-
-
-def paint(truth, folder):
-    """Each object is a rectangle in its class's colour."""
-    content, colours = json.loads(truth.read_text()), np.random.default_rng(0).integers(256, size=(13, 3))
-    pictures = {image["id"]: Image.new("RGB", (WIDTH, HEIGHT), "grey") for image in content["images"]}
-    for box in sorted(content["annotations"], key=lambda box: -box["area"]):
-        corners, colour = xywh_to_xyxy(np.array(box["bbox"])), colours[box["category_id"]]
-        ImageDraw.Draw(pictures[box["image_id"]]).rectangle(corners.tolist(), tuple(colour.tolist()))
-    folder.mkdir(exist_ok=True)
-    for id_, picture in pictures.items():
-        picture.save(folder / f"{id_:06}.jpg")
 
 
 @pytest.fixture(scope="module")

@@ -115,7 +115,7 @@ def measure(data: Path, name: str) -> list[float]:
         by_default = [refined(training, rows, *flags) for flags in ((), ("--graph", empty))]
     graph = graphs.bundled_for("cooccurrence", names)
     context, new = Context(Priors.fit(seen.truth, graph.weights)), ranked(other.detections)
-    lesson = Lesson(seen.truth, ranked(seen.detections), np.empty(0), context, Options(scores_only=True))
+    lesson = Lesson(seen.truth, ranked(seen.detections), context, Options(scores_only=True))
     scores = [odgcn.ODGCN.fit(lesson).apply(new, context).score]
     scores += [variant(lesson, new, *choices) for choices in VARIANTS.values()]
     outputs = [

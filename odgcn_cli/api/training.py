@@ -112,7 +112,7 @@ def train(
         modules=tuple(modules),
         seed=seed,
     )
-    related = group_images(truth.images, found, groups)
+    truth = replace(truth, images=replace(truth.images, grouping=group_images(truth.images, found, groups)))
     own_truth = replace(truth, xywh=truth.xywh / np.tile(aligned.scale[truth.image], 2))
     spec = None
     if method == "auto" and "hkrm" not in without and (folder is not None if pixels is None else pixels):
@@ -125,9 +125,9 @@ def train(
         )
         source = Pixels.of_files(network, folder, truth.images, found, reading.in_unit_square, own_truth)
         with one_thread_each():
-            outcome, spec = cross_validate(own_truth, found, related, options, source), network.spec
+            outcome, spec = cross_validate(own_truth, found, options, source), network.spec
     else:
-        outcome = cross_validate(own_truth, found, related, options)
+        outcome = cross_validate(own_truth, found, options)
 
     model = Model(outcome.chain, outcome.fold_chains, outcome.fingerprints, scores_only)
     before = aligned.in_pixels(aligned.detections)

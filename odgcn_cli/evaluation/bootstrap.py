@@ -12,12 +12,12 @@ from odgcn_cli.structures import Detections, Floats, GroundTruth, Ints
 DRAWS_AT_ONCE = 256  # keeps the running sums in the processor's cache
 
 
-def resample(n_images: int, draws: int = 1000, seed: int = 0) -> Ints:
-    """(I, D) how often each image occurs in each draw with replacement."""
-    rng = np.random.default_rng(seed)
-    weights = np.empty((draws, n_images), np.uint8)
+def resample(groups: Ints, draws: int = 1000, seed: int = 0) -> Ints:
+    """(I, D) how often each image occurs when the images' (I,) groups are drawn with replacement."""
+    rng, (distinct, group) = np.random.default_rng(seed), np.unique(groups, return_inverse=True)
+    weights, count = np.empty((draws, len(groups)), np.uint8), len(distinct)
     for row in weights:
-        row[:] = np.bincount(rng.integers(n_images, size=n_images), minlength=n_images)
+        row[:] = np.bincount(rng.integers(count, size=count), minlength=count)[group]
     return weights.T
 
 

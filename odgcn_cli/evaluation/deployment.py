@@ -52,9 +52,9 @@ def deployments(
         return [Deployment(_point(truth, old, threshold)) for threshold in thresholds]
     from odgcn_cli.evaluation.bootstrap import resample  # slow to import, and one file has no use for it
 
-    new, n_images = Curve.of(after), len(truth.images)
-    weights = resample(n_images, DRAWS, seed).T  # (D, I)
-    fold = np.random.default_rng(seed).permutation(n_images) % FOLDS
+    new, groups = Curve.of(after), truth.images.groups
+    weights = resample(groups, DRAWS, seed).T  # (D, I)
+    fold = np.random.default_rng(seed).permutation(groups.max() + 1)[groups] % FOLDS
     rescored = not same_scores(truth, before.found, after.found)
     whole = fit_curves(old, new) if rescored else ThresholdMap()
     maps = [

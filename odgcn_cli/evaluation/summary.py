@@ -67,6 +67,7 @@ class Summary:
     protocol: Literal["COCO", "LVIS"]
     max_dets: int
     images: int
+    groups: int  # of related images; as many as there are images, if none are related
     objects: int
     rows_before: int
     rows_after: int | None
@@ -94,6 +95,7 @@ class Summary:
             "protocol": self.protocol,
             "max_dets": self.max_dets,
             "images": self.images,
+            "groups": self.groups,
             "objects": self.objects,
             "rows": {"before": self.rows_before, "after": self.rows_after},
             "classes": self.classes,
@@ -132,18 +134,20 @@ def summarize(
         sides = tuple(pool.map(score, [before] if after is None else [before, after]))
         old, new = sides[0], None if after is None else sides[1]
         gain = _gain(old, new, seed, pool) if new else None
+    groups = int(truth.images.groups.max()) + 1
     asked = [] if threshold is None else [float(threshold)]
     return Summary(
         before=old.accuracy.figures,
         after=new.accuracy.figures if new else None,
         gain=gain,
-        verdict=_verdict(gain, before, new.scored.found, len(truth.images)) if gain and new else None,
+        verdict=_verdict(gain, before, new.scored.found, groups) if gain and new else None,
         held_out=held_out,
         stages=tuple(StageShare(name, None if share is None else float(share)) for name, share in stages),
         deployment=deployments(old.scored, new.scored if new else None, asked, seed)[0] if asked else None,
         protocol="LVIS" if truth.federated else "COCO",
         max_dets=cap,
         images=len(truth.images),
+        groups=groups,
         objects=int(truth.class_counts().sum()),
         rows_before=len(before),
         rows_after=None if after is None else len(after),
@@ -164,18 +168,18 @@ def _gain(before: Side, after: Side, seed: int, pool: ThreadPoolExecutor) -> Gai
         at_equal_rows = (defined_mean(bootstrap.class_ap(truth, best.found, best.matches)) or 0.0) - start
     if len(truth.images) < 2:
         return Gain(gain, None, None, at_equal_rows)
-    weights = bootstrap.resample(len(truth.images), seed=seed)
+    weights = bootstrap.resample(truth.images.groups, seed=seed)
     old_ap, new_ap = pool.map(
         lambda side: bootstrap.resampled_ap(truth, side.found, side.matches, weights), (old, new)
     )
     return Gain(gain, *bootstrap.paired_interval(gain, old_ap, new_ap), at_equal_rows)
 
 
-def _verdict(gain: Gain, before: Detections, after: Detections, n_images: int) -> Verdict:
+def _verdict(gain: Gain, before: Detections, after: Detections, groups: int) -> Verdict:
     columns = ("image", "label", "score", "xywh")
     if all(np.array_equal(getattr(before, name), getattr(after, name)) for name in columns):
         return "unchanged"
-    if n_images < FEWEST_IMAGES or gain.low is None or gain.high is None:
+    if groups < FEWEST_IMAGES or gain.low is None or gain.high is None:
         return "too_few_images"
     return "gain" if gain.low > SMALLEST else "loss" if gain.high < -SMALLEST else "unclear"
 

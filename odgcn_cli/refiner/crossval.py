@@ -51,12 +51,12 @@ class Outcome:
 
 
 def cross_validate(
-    truth: GroundTruth, found: Detections, groups: Ints, options: Options, pixels: "Pixels | None" = None
+    truth: GroundTruth, found: Detections, options: Options, pixels: "Pixels | None" = None
 ) -> Outcome:
-    """`found` is ranked, `truth` is in its coordinates, and `groups` has an entry for each image."""
+    """`found` is ranked, and `truth` is in its coordinates."""
     forced = options.method == "odgcn"
     kinds = [kind for kind in (PAPER if forced else STAGES) if kind.suits(options, pixels is not None)]
-    trials = _Trials(truth, found, groups, options, pixels)
+    trials = _Trials(truth, found, options, pixels)
     views = [ALL, *(ALL - {k} for k in range(FOLDS))]
     plans: dict[View, Plan] = dict.fromkeys(views, tuple(kinds) if forced else ())
     with ThreadPoolExecutor(os.cpu_count()) as pool, progress("Training", len(kinds) + 1) as advance:
@@ -116,10 +116,11 @@ def _once(method: F) -> F:
 
 class _Trials:
     def __init__(
-        self, truth: GroundTruth, found: Detections, groups: Ints, options: Options, pixels: "Pixels | None"
+        self, truth: GroundTruth, found: Detections, options: Options, pixels: "Pixels | None"
     ) -> None:
-        self.truth, self.found, self.groups, self.options, self.pixels = truth, found, groups, options, pixels
-        self.fold = assign_folds(groups, found, options.seed)
+        self.truth, self.found, self.options, self.pixels = truth, found, options, pixels
+        self.groups = truth.images.groups
+        self.fold = assign_folds(self.groups, found, options.seed)
         given = [graph for graph in options.graphs if graph.kind == "cooccurrence"]
         self.graph = given[0] if given else graphs.bundled_for("cooccurrence", truth.classes.names)
         self.locks: dict[Hashable, threading.Lock] = {}
@@ -133,14 +134,10 @@ class _Trials:
         """The view's own images after the plan's stages."""
         if plan:
             lesson, stage = self.lesson(view, plan[:-1]), self.stage(view, plan)
-            return (
-                replace(
-                    lesson,
-                    found=run(partial(stage.rehearse, groups=self.groups), lesson.found, lesson.context),
-                )
-                if stage
-                else lesson
-            )
+            if stage is None:
+                return lesson
+            rehearse = partial(stage.rehearse, groups=self.groups)
+            return replace(lesson, found=run(rehearse, lesson.found, lesson.context))
         truth, found = self.truth[self._within(view, self.truth.image)], self.found
         found = found[self._within(view, found.image)]
         if self.options.method == "auto":
@@ -148,9 +145,7 @@ class _Trials:
             alt_label, alt_score = np.where(hidden, -1, found.alt_label), np.where(hidden, 0, found.alt_score)
             found = replace(found, alt_label=alt_label, alt_score=alt_score)
         graph = self.graph or graphs.cooccurrence(truth.classes.names, truth.image, truth.label)
-        return Lesson(
-            truth, found, self.groups, Context(Priors.fit(truth, graph.weights), self.pixels), self.options
-        )
+        return Lesson(truth, found, Context(Priors.fit(truth, graph.weights), self.pixels), self.options)
 
     @_once
     def stage(self, view: View, plan: Plan) -> Stage | None:
@@ -181,7 +176,7 @@ class _Trials:
         """(I, 1 + DRAWS) the view's images once each, then resampled."""
         images = self._within(view, np.arange(len(self.fold)))
         weights = np.zeros((len(self.fold), 1 + DRAWS), np.uint8)
-        weights[images, 0], weights[images, 1:] = 1, resample(len(images), DRAWS, self.options.seed)
+        weights[images, 0], weights[images, 1:] = 1, resample(self.groups[images], DRAWS, self.options.seed)
         return weights
 
     @_once

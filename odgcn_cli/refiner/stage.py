@@ -52,7 +52,6 @@ class Lesson:
 
     truth: GroundTruth  # in the detections' own coordinates
     found: Detections
-    groups: Ints  # (I,) related images have one number; a stage that splits the lesson keeps them together
     context: Context
     options: Options
 

@@ -70,7 +70,9 @@ def verdict(summary: Summary) -> Statement:
     if summary.verdict == "loss":
         return Statement(f"Worse: {signed(gain.AP)} AP", f"{moved} Keep the original detections.", "bad")
     if summary.verdict == "too_few_images":
-        detail = f"{moved} With fewer than {FEWEST_IMAGES} images, no interval can be trusted."
+        detail = (
+            f"{moved} With fewer than {FEWEST_IMAGES} unrelated images or groups, no interval can be trusted."
+        )
         return Statement(f"Too few images to tell: {signed(gain.AP)} AP", detail)
     detail = f"{moved} The interval includes zero, so this may be chance."
     return Statement(f"No clear gain: {signed(gain.AP)} AP", detail)
@@ -150,7 +152,7 @@ def deployment_verdict(summary: Summary, deployment: Deployment) -> Statement | 
         detail = f"A refined score of {score(new.threshold)} is as precise, and recall changes by {change}."
     else:
         detail = f"Scores did not change, so the threshold stays. F1 changes by {change}."
-    if summary.images < FEWEST_IMAGES:
+    if summary.groups < FEWEST_IMAGES:
         return Statement(f"Too few images to tell at threshold {old}", detail)
     if benefit.low > 0:
         return Statement(f"Better at threshold {old}", detail, "good")

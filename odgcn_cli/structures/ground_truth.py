@@ -22,12 +22,18 @@ class Images:
     file_names: tuple[str | None, ...]
     sizes: Floats  # (I, 2) width and height, NaN where unknown
     folder: Path | None = None  # where file_names lie, for a format that says so
+    grouping: Ints | None = None  # (I,) from 0; frames of one video, or copies of one picture, share a number
 
     def __post_init__(self) -> None:
         check_shape("sizes", self.sizes, (len(self.ids), 2))
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def groups(self) -> Ints:
+        """(I,) the units that folds and resamplings take whole."""
+        return np.arange(len(self)) if self.grouping is None else self.grouping
 
 
 @dataclass(frozen=True)

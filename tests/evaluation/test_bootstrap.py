@@ -24,7 +24,7 @@ def test_a_draw_is_pycocotools_on_the_repeated_images(case):
     truth, found = case
     # Copies of an image interleave differently with other rows of the same score, so part those first.
     found = replace(found, score=0.9 * found.score + np.arange(len(found)) / 10_000)
-    weights = resample(len(truth.images), draws=2, seed=len(found))
+    weights = resample(truth.images.groups, draws=2, seed=len(found))
     for draw, ap in zip(weights.T, resampled_ap(truth, found, match(truth, found), weights), strict=True):
         images = np.repeat(np.arange(len(draw)), draw)
         new, boxes = np.nonzero(images[:, None] == truth.image)
@@ -39,11 +39,11 @@ def test_a_draw_is_pycocotools_on_the_repeated_images(case):
 
 
 def test_draws_follow_the_seed_and_keep_the_size():
-    weights = resample(50, draws=300, seed=1)
+    weights = resample(np.arange(50), draws=300, seed=1)
     assert (weights.sum(axis=0) == 50).all()
     assert (weights == 0).mean() == pytest.approx(1 / np.e, abs=0.02)
-    assert np.array_equal(weights, resample(50, draws=300, seed=1))
-    assert not np.array_equal(weights, resample(50, draws=300, seed=2))
+    assert np.array_equal(weights, resample(np.arange(50), draws=300, seed=1))
+    assert not np.array_equal(weights, resample(np.arange(50), draws=300, seed=2))
 
 
 def test_the_interval_is_paired():
@@ -60,3 +60,8 @@ def test_the_interval_is_as_wide_as_gains_really_vary():
     assert sum(gain.low <= 0 <= gain.high for gain in gains) >= 35  # equal skill: the true gain is zero
     width = np.mean([gain.high - gain.low for gain in gains])
     assert width == pytest.approx(2 * 1.96 * np.std([gain.AP for gain in gains]), rel=0.3)
+
+
+def test_related_images_are_drawn_together():
+    weights = resample(np.array([7, 2, 7, 2, 5]), draws=50)
+    assert np.array_equal(weights[:2], weights[2:4]) and (weights[2:].sum(axis=0) == 3).all()

@@ -87,11 +87,10 @@ def test_other_images_with_the_same_ids_are_new(refine, new_rows):
 
 def test_a_folds_result_does_not_depend_on_its_own_labels(trained):
     truth, found = aligned(trained)
-    groups = np.arange(len(truth.images))
-    fold = assign_folds(groups, found, seed=0)
+    fold = assign_folds(truth.images.groups, found, seed=0)
     wrong = (fold[truth.image] == 0) & (truth.image % 3 == 0)
     spoiled = replace(truth, label=(truth.label + wrong) % 12)
-    first, second = (cross_validate(each, found, groups, Options()).held_out for each in (truth, spoiled))
+    first, second = (cross_validate(each, found, Options()).held_out for each in (truth, spoiled))
     for k, same in ((0, True), (1, False)):
         a, b = (out[fold[out.image] == k] for out in (first, second))
         assert (np.array_equal(a.score, b.score) and np.array_equal(a.xywh, b.xywh)) == same
@@ -132,6 +131,13 @@ def test_related_images_share_a_fold(trained):
     groups = group_images(replace(truth.images, file_names=names), found, "^(.*)_frame")
     fold = assign_folds(groups, found, seed=0).reshape(30, 10)
     assert (fold == fold[:, :1]).all() and np.bincount(fold[:, 0]).tolist() == [10, 10, 10]
+
+
+def test_a_few_videos_give_no_verdict_however_many_frames_they_have(trained):
+    summary = odgcn.train(
+        trained.detections, gt=trained.truth, groups=r"(\d)\.jpg", without=["odgcn"]
+    ).summary
+    assert (summary.images, summary.groups, summary.verdict) == (300, 10, "too_few_images")
 
 
 def test_copies_of_an_image_are_grouped_unasked(trained):

@@ -59,7 +59,7 @@ def build(features: int, classes: int, graphs: Sequence[Floats], spatial: bool, 
 def fit(lesson: Lesson, pixels: Pixels, graphs: Sequence[Floats], spatial: bool) -> Fitted | None:
     rng = np.random.default_rng(lesson.options.seed)
     images = rng.permutation(np.unique(lesson.found.image))[:MOST_IMAGES]
-    if len(np.unique(member_of(images, lesson.groups))) < MEMBERS:
+    if len(np.unique(member_of(images, lesson.truth.images.groups))) < MEMBERS:
         return None
     data = _Examples(lesson, pixels, images)
     if np.count_nonzero(data.rate) < 30:
@@ -95,8 +95,8 @@ class _Examples:
         found = found[np.isin(found.image, images) & (rank_within(found.image, found.score) < REGIONS)]
         self.found, self.rows, self.device = found, Rows.of(found, pixels), pixels.device
         self.objects, self.object_regions = pixels.of_objects(images)
-        self.member = member_of(found.image, lesson.groups)
-        self.object_member = member_of(self.objects.image, lesson.groups)
+        self.member = member_of(found.image, lesson.truth.images.groups)
+        self.object_member = member_of(self.objects.image, lesson.truth.images.groups)
         self.rate, self.counts = match_rate(lesson.truth, found)
         self.rarity, self.object_rarity = (priors.rarity(rows.label, 0.5) for rows in (found, self.objects))
         self.weight = self.counts * priors.rarity(found.label, 0.35)

@@ -33,8 +33,9 @@ class Member(nn.Module):
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:
-    # float16 would need its gradients scaled, which these small networks do not repay.
-    return torch.autocast(device.type, torch.bfloat16, enabled=fastest_dtype(device) == torch.bfloat16)
+    # float16 would need its gradients scaled, and a CPU its inputs converted: these networks repay neither.
+    wanted = device.type == "cuda" and fastest_dtype(device) == torch.bfloat16
+    return torch.autocast(device.type, torch.bfloat16, enabled=wanted)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Pooling a grid of features over boxes.
 
-R: boxes. D: the backbone's features. A region's descriptor is its centre (D), its surroundings (D), and for
+R: boxes. D: the backbone's features. A region's descriptor is its subject (D), its surroundings (D), and for
 each of its four edges a PROFILE of how the features change across that edge.
 """
 
@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-CENTRE, SURROUNDINGS = 0.8, 1.4  # of the box's sides
+CENTRE, SURROUNDINGS = 0.8, 2.0  # of the box's sides
+SHARPNESS = 10  # of the likeness of two cells, as a function of their cosine
 STRIP = 0.08  # of a side, and at least half a cell: two strips lie inside each edge, and two outside
 PROFILE = 21
-BOXES_AT_ONCE = 64
+BOXES_AT_ONCE, CELLS_AT_ONCE = 256, 256
 
 
 def descriptor_width(features: int) -> int:
@@ -23,12 +24,36 @@ def describe(grid: Tensor, unit_xyxy: Tensor) -> Tensor:
     grid = grid.float()
     xyxy = unit_xyxy.to(grid) * grid.new_tensor(grid.shape[1::-1] * 2)
     turned = grid.transpose(0, 1).contiguous()
-    return torch.cat([_describe(grid, turned, part) for part in xyxy.split(BOXES_AT_ONCE)]).half()
+    parts = (
+        torch.cat([*_appearance(grid, part), _edges(grid, turned, part)], dim=1)
+        for part in xyxy.split(BOXES_AT_ONCE)
+    )
+    return torch.cat([part.half() for part in parts])
 
 
-def _describe(grid: Tensor, turned: Tensor, xyxy: Tensor) -> Tensor:
+def _appearance(grid: Tensor, xyxy: Tensor) -> tuple[Tensor, Tensor]:
+    """Each (R, D). A cell is of the subject as far as the cells like it lie in the box, not around it."""
+    cells, reach = grid.flatten(0, 1), (xyxy[:, 2:] - xyxy[:, :2]) * (SURROUNDINGS - 1) / 2 + 1.5
+    inside, near = (_mask(grid, boxes) for boxes in (xyxy, xyxy + torch.cat([-reach, reach], dim=1)))
+    unit, both = normalize(cells), torch.cat([inside, near])
+    alike = torch.cat(
+        [both @ (unit @ (SHARPNESS * part).T).sub_(SHARPNESS).exp_() for part in unit.split(CELLS_AT_ONCE)],
+        dim=1,
+    )
+    share = alike[: len(xyxy)] / (alike[len(xyxy) :] + 1e-9)
+    return normalize(inside * share.square() @ cells), normalize(((near - inside).relu() + 1e-4) @ cells)
+
+
+def _mask(grid: Tensor, xyxy: Tensor) -> Tensor:
+    """(R, h * w) how much of each cell a box covers, as a share of the cell that it covers most."""
+    down, along = (_coverage(xyxy[:, a], xyxy[:, a + 2], grid.shape[1 - a]) for a in (1, 0))
+    mask = (down[:, :, None] * along[:, None]).flatten(1)
+    return mask / mask.amax(1, keepdim=True)
+
+
+def _edges(grid: Tensor, turned: Tensor, xyxy: Tensor) -> Tensor:
     middle, half = (xyxy[:, :2] + xyxy[:, 2:]) / 2, (xyxy[:, 2:] - xyxy[:, :2]) / 2  # (R, 2)
-    inner, outer = half * CENTRE, half * SURROUNDINGS + 0.5
+    inner = half * CENTRE
     step = (2 * half * STRIP).clamp(min=0.5)[..., None]
     outward = torch.arange(-2, 2, device=grid.device)
     # (R, 2, 8) where each strip begins, for each axis: the near edge's from inside out, then the far edge's
@@ -37,14 +62,11 @@ def _describe(grid: Tensor, turned: Tensor, xyxy: Tensor) -> Tensor:
     high = torch.cat([strips + step, (middle + inner)[..., None]], dim=2)
     across_x = _pool(grid, low[:, 1, 8:], high[:, 1, 8:], low[:, 0], high[:, 0])  # (R, 9, D)
     across_y = _pool(turned, low[:, 0, 8:], high[:, 0, 8:], low[:, 1, :8], high[:, 1, :8])
-    low, high = middle - outer, middle + outer
-    around = _pool(grid, low[:, 1:], high[:, 1:], low[:, :1], high[:, :1])[:, 0]
     centre = across_x[:, 8]
     edges = torch.stack([across_x[:, :4], across_y[:, :4], across_x[:, 4:8], across_y[:, 4:]], dim=1)
     mean = grid.mean((0, 1))
     spread = (grid[::2, ::2] - mean).square().sum(2).mean().sqrt() + 1e-6
-    profile = _profile((edges - mean) / spread, ((centre - mean) / spread)[:, None, None])
-    return torch.cat([normalize(centre), normalize(around), profile.flatten(1)], dim=1)
+    return _profile((edges - mean) / spread, ((centre - mean) / spread)[:, None, None]).flatten(1)
 
 
 def _pool(grid: Tensor, top: Tensor, bottom: Tensor, left: Tensor, right: Tensor) -> Tensor:

@@ -66,10 +66,11 @@ def measure(data: Path, name: str) -> list[float]:
 
 def main() -> None:
     parser = arguments(__doc__)
+    parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("names", nargs="*", default=[*COCO_FILES, *VOC_FILES, "detr-r50"])
     options, results = parser.parse_args(), {}
     header("Detections", "AP", "Soft-NMS", "`--method odgcn`", "`--scores-only`", "No added rows", "Default")
-    with ProcessPoolExecutor(2) as pool:
+    with ProcessPoolExecutor(options.jobs) as pool:
         figures = pool.map(partial(measure, options.data), options.names)
         for name, (baseline, *gains) in zip(options.names, figures, strict=True):
             results[name] = gains

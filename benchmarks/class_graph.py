@@ -37,14 +37,14 @@ STEPS, IMAGES_A_STEP = 600, 32
 
 
 class Gate(nn.Module):
-    """Equations 2 and 4. With no biases and one input that is never negative, all channels act as one."""
+    """Equations 2 and 4, ending in an exponential, since the last ReLU dies when weights start small."""
 
     def __init__(self, adjacency: Tensor, per_class: bool, wide: bool) -> None:
         super().__init__()
         self.adjacency, nodes = adjacency, len(adjacency) if per_class else 1
         self.first = nn.Linear(3, 32) if wide else nn.Linear(1, 4, bias=False)
-        self.second = nn.Parameter(torch.full((nodes, self.first.out_features), 0.02))
-        self.alpha, self.b = nn.Parameter(torch.ones(nodes, 1)), nn.Parameter(torch.ones(nodes))
+        self.second = nn.Parameter(torch.full((nodes, self.first.out_features), 0.0))
+        self.alpha, self.b = nn.Parameter(torch.ones(nodes, 1)), nn.Parameter(torch.zeros(nodes))
         self.first.weight.data.abs_()
 
     def forward(self, pooled: Tensor) -> Tensor:
@@ -54,7 +54,7 @@ class Gate(nn.Module):
             return self.alpha * (self.adjacency @ features) + features
 
         hidden = self.first(spread(pooled[..., : self.first.in_features])).relu()
-        return spread((hidden * self.second).sum(2, keepdim=True))[..., 0].relu() + self.b
+        return (spread((hidden * self.second).sum(2, keepdim=True))[..., 0] + self.b).exp()
 
 
 def forward(
@@ -128,9 +128,10 @@ def measure(data: Path, name: str) -> list[float]:
 
 def main() -> None:
     parser = arguments(__doc__)
+    parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("names", nargs="*", default=NAMES)
     options = parser.parse_args()
-    with ProcessPoolExecutor(2) as pool:
+    with ProcessPoolExecutor(options.jobs) as pool:
         columns = list(pool.map(partial(measure, options.data), options.names))
     header("", *options.names)
     titles = ("As published", *VARIANTS, "The default refiner, less the same with a graph of no edges")

@@ -42,6 +42,7 @@ def train(stem: Path, rows: Rows, truth: Truth, *flags: object) -> dict:
     found, labels, report = (stem.with_suffix(f".{kind}.json") for kind in ("found", "truth", "report"))
     if not report.exists():
         outputs = ("-o", stem.with_suffix(".odgcn"), "--json", report)
+        outputs += ("--html", stem.with_suffix(".html"), "--threshold", 0.25)
         cost = odgcn("train", write(found, rows), "--gt", write(labels, truth), *outputs, *flags)
         write(report, read(report) | {"seconds": cost.seconds})
     return read(report)

@@ -27,10 +27,11 @@ def gain(data: Path, name: str, size: int, seed: int) -> float:
 
 def main() -> None:
     parser = arguments(__doc__)
+    parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--draws", type=int, default=3)
     options = parser.parse_args()
     header("Detections", *(f"{size} images" for size in SIZES))
-    with ProcessPoolExecutor(2) as pool:
+    with ProcessPoolExecutor(options.jobs) as pool:
         for name in NAMES:
             gains = [pool.map(partial(gain, options.data, name, n), range(options.draws)) for n in SIZES]
             line(name, *(", ".join(f"{value:+.2f}" for value in each) for each in gains))

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from odgcn_cli.refiner.class_slopes import ClassSlopes
 from odgcn_cli.refiner.evidence import reasons
 from odgcn_cli.refiner.forest import Features, Forest, Growth
 from odgcn_cli.refiner.logistic import class_offsets, fit_line, logit, sigmoid, tamed
@@ -13,11 +14,16 @@ from odgcn_cli.refiner.neighbours import SPREAD
 from odgcn_cli.refiner.scene import Scene
 from odgcn_cli.refiner.stage import Context, Lesson, Reason, Stage
 from odgcn_cli.refiner.targets import match_rate, thin
-from odgcn_cli.structures import Detections, Floats
+from odgcn_cli.structures import Detections, Floats, Ints
 
 GROWTH = Growth(trees=200, leaves=24, rate=0.06, l2=30, feature_share=0.35, random_cuts=True)
-MOST_ROWS = 40_000
+MOST_ROWS = 80_000
 RARITY = 0.35
+BY_CLASS = (
+    *("score", "area_for_class", "aspect_for_class", "height_for_class", "area_oddness", "aspect_oddness"),
+    *("stronger_iou", "stronger_mine", "weaker_iou", "peer_apart", "other_mine", "other_theirs"),
+    *("rival_score", "support_any", "company_affinity", "image_mass"),
+)
 
 
 class Rescore(Stage, frozen=True):
@@ -26,6 +32,7 @@ class Rescore(Stage, frozen=True):
 
     line: tuple[float, float]  # calibrates the old log-odds; the forest adds to it
     forest: Forest
+    by_class: ClassSlopes
 
     @classmethod
     def fit(cls, lesson: Lesson) -> Self | None:
@@ -36,7 +43,8 @@ class Rescore(Stage, frozen=True):
         # Most rows of a low-floor file are near zero, and all alike.
         rows, weight = thin(np.sqrt(found.score + 1e-6) * (counts > 0), MOST_ROWS, seed)
         target, label = target[rows], found.label[rows]
-        weight *= counts[rows] * priors.rarity(label, RARITY)
+        unit_weight = weight * counts[rows]
+        weight = unit_weight * priors.rarity(label, RARITY)
         weight /= np.average(weight, weights=found.score[rows] + 1e-6)
         features = {name: column[rows] for name, column in _features(Scene(found, priors)).items()}
         slope, intercept = fit_line(tamed(features["score"]), target, weight)
@@ -44,11 +52,15 @@ class Rescore(Stage, frozen=True):
         # A shift of a whole class cannot change AP, so the trees are spared from learning one.
         start += class_offsets(start, label, target, weight)
         forest = Forest.fit(features, target, weight, start, "cross_entropy", GROWTH, seed)
-        return cls((slope, intercept), forest)
+        fitted = start + forest.predict(features)
+        chance = sigmoid(fitted + class_offsets(fitted, label, target, unit_weight))
+        pull, curvature = unit_weight * (target - chance), unit_weight * chance * (1 - chance)
+        by_class = ClassSlopes.fit(BY_CLASS, features, label, len(priors.count), pull, curvature)
+        return cls((slope, intercept), forest, by_class)
 
     def apply(self, found: Detections, context: Context) -> Detections:
         features = _features(Scene(found, context.priors))
-        return replace(found, score=sigmoid(self._start(features) + self.forest.predict(features)))
+        return replace(found, score=sigmoid(self._log_odds(features, found.label)))
 
     def explain(
         self, found: Detections, context: Context, names: Sequence[str]
@@ -56,11 +68,14 @@ class Rescore(Stage, frozen=True):
         scene = Scene(found, context.priors)
         features = _features(scene)
         parts = self.forest.attribute(features)
-        change = self._start(features) + self.forest.predict(features) - scene.log_odds
+        for name, term in zip(self.by_class.names, self.by_class.terms(features, found.label).T, strict=True):
+            parts[name] += term
+        change = self._log_odds(features, found.label) - scene.log_odds
         return reasons(scene, np.arange(len(found)), found.label, parts, change, names)
 
-    def _start(self, features: Features) -> Floats:
-        return self.line[0] * tamed(features["score"]) + self.line[1]
+    def _log_odds(self, features: Features, label: Ints) -> Floats:
+        start = self.line[0] * tamed(features["score"]) + self.line[1]
+        return start + self.forest.predict(features) + self.by_class.terms(features, label).sum(axis=1)
 
 
 def _features(scene: Scene) -> Features:
@@ -70,9 +85,11 @@ def _features(scene: Scene) -> Features:
     room = scene.gaps / np.tile(scene.sides, 2)
     spread = scene.neighbours.votes[:, SPREAD]
     others = np.where(found.alt_label == found.label[:, None], 0, found.alt_score)
+    of_class = scene.class_features(everything, found.label)
     return {
         **scene.own_features(),
-        **scene.class_features(everything, found.label),
+        **of_class,
+        **{f"{name}_oddness": of_class[f"{name}_for_class"] ** 2 for name in ("area", "aspect")},
         **scene.company_features(everything, found.label),
         **near,
         **{f"centre_{axis}": column for axis, column in zip("xy", centre.T, strict=True)},

@@ -132,14 +132,14 @@ def test_the_cache_goes_by_content_and_keeps_to_its_size(seen, tmp_path, monkeyp
     assert torch.equal(cache.grid(shutil.copy(paths[-1], tmp_path / "renamed.jpg")), grids[-1])
 
 
-@given(st.integers(0, 3), st.integers(0, 2))
-def test_a_centre_is_the_mean_of_the_cells_under_it(left, top):
-    grid = torch.randn(8, 10, 6, generator=torch.Generator().manual_seed(0))
-    unit_xyxy = torch.tensor([[left - 0.5, top - 0.5, left + 4.5, top + 4.5]]) / torch.tensor([10, 8, 10, 8])
-    mean = grid[top : top + 4, left : left + 4].mean((0, 1))  # the central 80% of five cells
-    torch.testing.assert_close(
-        describe(grid, unit_xyxy)[0, :6].float(), mean / mean.norm(), atol=1e-3, rtol=0
-    )
+@given(st.integers(0, 6), st.integers(0, 4))
+def test_a_subject_is_told_from_the_background_in_its_box(left, top):
+    background, thing = torch.eye(2)
+    grid = background.repeat(8, 10, 1)
+    grid[top + 1 : top + 3, left + 1 : left + 3] = thing  # a quarter of the box
+    unit_xyxy = torch.tensor([[left, top, left + 4, top + 4]]) / torch.tensor([10, 8, 10, 8])
+    subject, surroundings = describe(grid, unit_xyxy)[0, :4].float().split(2)
+    assert subject @ thing > 0.9 and surroundings @ background > 0.99
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,16 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 from odgcn_cli.evaluation.matching import nearest
 from odgcn_cli.refiner.boxes import TYPICAL_ERROR, edge_errors, shifted
 from odgcn_cli.refiner.logistic import fit_linear
-from odgcn_cli.refiner.pixels.heads import REGIONS, Member, Rows, Sight, mixed_precision, reason, seating
+from odgcn_cli.refiner.pixels.heads import (
+    IMAGES_AT_ONCE,
+    REGIONS,
+    Member,
+    Rows,
+    Sight,
+    mixed_precision,
+    reason,
+    seating,
+)
 from odgcn_cli.refiner.pixels.networks import HIDDEN
 from odgcn_cli.refiner.pixels.regions import PROFILE
 from odgcn_cli.refiner.pixels.source import Pixels
@@ -34,6 +43,7 @@ EDGES = {"steps": 400, "rate": 4e-3, "decay": 0.3}
 REASONER = {"steps": 200, "rate": 3e-3, "decay": 0.5}
 FULL_SCHEDULE_IMAGES = 2_000  # fewer images get fewer steps
 INPUT_DROPOUT, HIDDEN_DROPOUT = 0.25, 0.2
+SUBJECT_SCALE, SURROUNDINGS_SCALE = 1.3, 0.65
 _SEEDING = threading.Lock()
 
 
@@ -69,9 +79,7 @@ def fit(lesson: Lesson, pixels: Pixels, graphs: Sequence[Floats], spatial: bool)
     effort = min(1.5, max(len(images) / FULL_SCHEDULE_IMAGES, 0.02) ** 0.6)
 
     sample = data.rows.regions[:: len(data.found) // 5000 + 1, : 2 * features].float()
-    scale = torch.tensor([1.3, 0.65], device=pixels.device).repeat_interleave(
-        features
-    )  # the centre matters more
+    scale = sample.new_tensor([SUBJECT_SCALE, SURROUNDINGS_SCALE]).repeat_interleave(features)
     for member in members:
         member.probe.mean, member.probe.scale = sample.mean(0), scale / (sample.var(0).mean().sqrt() + 1e-6)
     held_out = [data.tensor(np.flatnonzero(data.member == k)) for k in range(MEMBERS)]
@@ -86,6 +94,7 @@ def fit(lesson: Lesson, pixels: Pixels, graphs: Sequence[Floats], spatial: bool)
     blend = fit_linear(sight.scalars.T.cpu().numpy(), data.rate, data.weight)
     for k, member in enumerate(members):
         _fit_reasoner(member, data, sight, blend, k, effort, rng)
+    _temper(members, data, sight, blend)
     return Fitted(members, blend, _trust_in_edges(data, sight))
 
 
@@ -202,6 +211,25 @@ def _fit_reasoner(
 
     chance = (data.member[seats[:, 0].cpu().numpy()] != k).astype(float)
     _optimise(member.reasoner, REASONER, effort, chance, 16, rng, loss)
+
+
+@torch.no_grad()
+def _temper(members: Sequence[Member], data: _Examples, sight: Sight, blend: Floats) -> None:
+    """Shrink the corrections to what they are worth on images that their reasoners did not see."""
+    seats, mask = seating(data.found.image, data.device)
+    blended, correction = sight.blended(blend), sight.scalars.new_zeros(len(data.found))
+    for k, member in enumerate(members):
+        for i in data.tensor(np.flatnonzero(data.member[seats[:, 0].cpu().numpy()] == k)).split(
+            IMAGES_AT_ONCE
+        ):
+            if len(i):
+                correction[seats[i][mask[i]]] = reason(member, data.rows, sight, blended, seats[i], mask[i])[
+                    0
+                ][:, 0]
+    slopes = fit_linear(torch.stack([blended, correction]).cpu().numpy(), data.rate, data.weight)
+    for member in members:
+        for weights in (member.reasoner.out.weight, member.reasoner.out.bias):
+            weights[0] *= np.clip(slopes[1] / slopes[0], 0, 1)
 
 
 def _trust_in_edges(data: _Examples, sight: Sight) -> float:

@@ -83,7 +83,9 @@ def class_scores_of(
 
 
 def weights_digest(model: nn.Module, configuration: str = "") -> str:
-    digest = hashlib.sha256(configuration.encode())
+    """Of how often each 16-bit word occurs, so that it outlasts a library that reorders or fuses layers."""
+    words = torch.zeros(2**16, dtype=torch.int64)
     for tensor in model.state_dict().values():
-        digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-    return digest.hexdigest()[:16]
+        if tensor.is_floating_point():
+            words += torch.bincount(tensor.cpu().flatten().view(torch.uint16).int(), minlength=len(words))
+    return hashlib.sha256(configuration.encode() + words.numpy().tobytes()).hexdigest()[:16]

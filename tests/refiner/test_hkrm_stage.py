@@ -128,6 +128,8 @@ def test_the_cache_goes_by_content_and_keeps_to_its_size(seen, tmp_path, monkeyp
     assert 0 < sum(entry.stat().st_size for entry in cache.folder.iterdir()) <= 200_000
     cache.place_of(paths[-2]).write_bytes(b"damaged")
     assert torch.equal(cache.grid(paths[-2]), grids[-2])
+    for box in np.array([[[0, 0, 0.5, 0.5]], [[0.2, 0, 1, 1]], [[0, 0, 0.5, 0.5]]]):
+        assert torch.equal(cache.regions(paths[-1], box), describe(grids[-1], torch.from_numpy(box)))
     monkeypatch.setattr(cache.backbone, "grid", None)
     assert torch.equal(cache.grid(shutil.copy(paths[-1], tmp_path / "renamed.jpg")), grids[-1])
 

@@ -1,8 +1,8 @@
-"""Feature grids on disk, by image content and backbone. The least recently used go when it is full."""
+"""Features on disk, by image content and backbone. The least recently used go when it is full."""
 
 import hashlib
 import os
-import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,8 +16,11 @@ from odgcn_cli.folders import cache_folder
 from odgcn_cli.images import open_image
 from odgcn_cli.outputs import replacing
 from odgcn_cli.refiner.pixels.backbone import Backbone
+from odgcn_cli.refiner.pixels.regions import describe
+from odgcn_cli.structures import Floats
 
 DEFAULT_GB = 20
+DESCRIPTOR = b"regions 1"  # a change to `describe` needs a new name here
 
 
 class GridCache:
@@ -27,35 +30,46 @@ class GridCache:
             self.limit = float(os.environ.get("ODGCN_CACHE_GB") or DEFAULT_GB) * 1e9
         except ValueError as error:
             raise InputError(f"ODGCN_CACHE_GB must be a number: {error}.") from error
-        self.lock = threading.Lock()
         self.used = self._trim(self.limit)
 
-    def place_of(self, image: Path) -> Path:
+    def place_of(self, image: Path, part: bytes = b"") -> Path:
         spec = self.backbone.spec
-        key = hashlib.sha256(f"{spec.digest} {spec.side} ".encode() + image.read_bytes())
+        key = hashlib.sha256(f"{spec.digest} {spec.side} ".encode() + image.read_bytes() + part)
         return self.folder / f"{key.hexdigest()[:40]}.safetensors"
 
     def grid(self, image: Path) -> Tensor:
-        place = self.place_of(image)
-        with suppress(FileNotFoundError, SafetensorError):  # a damaged entry is simply made again
-            grid = load(place.read_bytes())["grid"]
-            os.utime(place)
-            return grid
-        picture = open_image(image)
-        with self.lock:  # one pass of the backbone takes the whole processor
-            grid = self.backbone.grid(picture)
+        def compute() -> Tensor:
+            grid = self.backbone.grid(open_image(image))
             if not torch.isfinite(grid).all():
                 raise InputError(
                     f"The backbone's features for {image} overflow 16 bits; choose another backbone."
                 )
-            data = save({"grid": grid})
-            if len(data) <= self.limit:
-                if self.used + len(data) > self.limit:
-                    self.used = self._trim(0.9 * self.limit - len(data))
-                with replacing(place) as scratch:
-                    scratch.write_bytes(data)
-                self.used += len(data)
-        return grid
+            return grid
+
+        return self._remembered(self.place_of(image), compute)
+
+    def regions(self, image: Path, unit_xyxy: Floats) -> Tensor:
+        """The boxes' descriptors, so that training again with other options need not pool again."""
+
+        def compute() -> Tensor:
+            return describe(self.grid(image).to(self.backbone.device), torch.from_numpy(unit_xyxy)).cpu()
+
+        return self._remembered(self.place_of(image, DESCRIPTOR + unit_xyxy.tobytes()), compute)
+
+    def _remembered(self, place: Path, compute: Callable[[], Tensor]) -> Tensor:
+        with suppress(FileNotFoundError, SafetensorError):  # a damaged entry is simply made again
+            tensor = load(place.read_bytes())["grid"]
+            os.utime(place)
+            return tensor
+        tensor = compute()
+        data = save({"grid": tensor})
+        if len(data) <= self.limit:
+            if self.used + len(data) > self.limit:
+                self.used = self._trim(0.9 * self.limit - len(data))
+            with replacing(place) as scratch:
+                scratch.write_bytes(data)
+            self.used += len(data)
+        return tensor
 
     def _trim(self, most: float) -> int:
         entries = []

@@ -84,6 +84,10 @@ def fit(lesson: Lesson, pixels: Pixels, graphs: Sequence[Floats], spatial: bool)
         member.probe.mean, member.probe.scale = sample.mean(0), scale / (sample.var(0).mean().sqrt() + 1e-6)
     held_out = [data.tensor(np.flatnonzero(data.member == k)) for k in range(MEMBERS)]
     for k, member in enumerate(members):
+        known = data.tensor(np.flatnonzero(data.object_member != k))
+        member.prototypes.fit(
+            member.probe.standardise(data.object_regions[known]), data.tensor(data.objects.label)[known]
+        )
         _fit_probe(member, data, k, effort, rng)
         _fit_edges(member, data, k, effort, rng)
     sights = [Sight.of(data.rows[rows], [member]) for rows, member in zip(held_out, members, strict=True)]

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from hkrm.precision import fastest_dtype
 from odgcn_cli.refiner.logistic import logit, tamed
-from odgcn_cli.refiner.pixels.networks import EdgeFinder, Probe, Reasoner, opinions
+from odgcn_cli.refiner.pixels.networks import EdgeFinder, Probe, Prototypes, Reasoner, opinions
 from odgcn_cli.refiner.pixels.source import Pixels
 from odgcn_cli.structures import Detections, Floats, Ints
 from odgcn_cli.structures.arrays import run_starts
@@ -28,7 +28,8 @@ class Member(nn.Module):
 
     def __init__(self, features: int, classes: int, graphs: Sequence[Tensor], spatial: bool) -> None:
         super().__init__()
-        self.probe, self.edges = Probe(features, classes), EdgeFinder()
+        self.probe, self.prototypes = Probe(features, classes), Prototypes(features, classes)
+        self.edges = EdgeFinder()
         self.reasoner = Reasoner(features, classes, graphs, spatial)
 
 
@@ -75,7 +76,10 @@ class Sight:
         with mixed_precision(inputs.device):
             outputs = [member.probe(inputs, rows.label) for member in members]
         logits, objectness, match = (torch.stack(each).mean(0) for each in zip(*outputs, strict=True))
-        scalars = torch.column_stack([rows.log_odds, opinions(logits, objectness, match, rows.label)])
+        likeness = torch.stack([member.prototypes(inputs) for member in members]).mean(0)
+        scalars = torch.column_stack(
+            [rows.log_odds, opinions(logits, objectness, match, likeness, rows.label)]
+        )
         return cls(logits, scalars, torch.stack([rows.through(member.edges) for member in members]).mean(0))
 
     @property

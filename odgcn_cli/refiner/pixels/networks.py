@@ -1,4 +1,4 @@
-"""The `hkrm` stage's three small networks.
+"""The `hkrm` stage's small networks.
 
 R: regions. B: images. D: the backbone's features. C: classes.
 """
@@ -7,13 +7,14 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu
+from torch.nn.functional import gelu, normalize
 
 from hkrm import HKRMHead
 from odgcn_cli.refiner.pixels.regions import PROFILE
 
 HIDDEN, NARROW = 256, 48
-SCALARS = 8  # what `opinions` gives, and the row's own log-odds
+DIRECTIONS = 256  # of the backbone's features, that prototypes keep
+SCALARS = 11  # what `opinions` gives, and the row's own log-odds
 
 
 class Probe(nn.Module):
@@ -44,13 +45,48 @@ class Probe(nn.Module):
         return out[:, :-2], out[:, -2], out[:, -1] + (self.match(label) * hidden).sum(1) / 4
 
 
-def opinions(logits: Tensor, objectness: Tensor, match: Tensor, label: Tensor) -> Tensor:
-    """(R, SCALARS - 1) what a probe's outputs say about each row's own class."""
+class Prototypes(nn.Module):
+    """Each class's mean subject. For a class with a few dozen examples, it knows what the probe misses."""
+
+    whitening: Tensor
+    means: Tensor
+
+    def __init__(self, features: int, classes: int) -> None:
+        super().__init__()
+        self.register_buffer("whitening", torch.zeros(features, min(features, DIRECTIONS)))
+        self.register_buffer("means", torch.zeros(classes, min(features, DIRECTIONS)))
+
+    def fit(self, inputs: Tensor, label: Tensor) -> None:
+        subjects, directions = inputs[:, : len(self.whitening)], self.means.shape[1]
+        variance, axes = torch.linalg.eigh(subjects.T @ subjects)
+        # Only half way to white: the faintest directions are mostly noise.
+        self.whitening = (axes * (variance + 0.05 * variance.mean() + 1e-6) ** -0.25)[
+            :, -directions:
+        ].contiguous()
+        self.means = normalize(self.means.index_add(0, label, self._unit(inputs)))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """(R, C) logits"""
+        return 20 * self._unit(inputs) @ self.means.T
+
+    def _unit(self, inputs: Tensor) -> Tensor:
+        return normalize(inputs[:, : len(self.whitening)] @ self.whitening)
+
+
+def opinions(logits: Tensor, objectness: Tensor, match: Tensor, likeness: Tensor, label: Tensor) -> Tensor:
+    """(R, SCALARS - 1) what a probe's outputs, and the prototypes', say about each row's own class."""
+    standing = _standing(logits, label)
+    present = standing[:, 0] + nn.functional.logsigmoid(objectness)
+    return torch.column_stack(
+        [standing, objectness, match, present, present.exp(), _standing(likeness, label) / 2]
+    )
+
+
+def _standing(logits: Tensor, label: Tensor) -> Tensor:
+    """(R, 3) the class's log-probability, its margin over the best other, and its logit."""
     own = logits.gather(1, label[:, None])[:, 0]
-    log_p = own - logits.logsumexp(1)
-    margin = own - logits.scatter(1, label[:, None], -30.0).amax(1)
-    present = log_p + nn.functional.logsigmoid(objectness)
-    return torch.stack([log_p, margin, own, objectness, match, present, present.exp()], dim=1)
+    rival = logits.scatter(1, label[:, None], -30.0).amax(1)
+    return torch.stack([own - logits.logsumexp(1), own - rival, own], dim=1)
 
 
 class EdgeFinder(nn.Module):

@@ -68,8 +68,7 @@ class Pixels:
             if not unit_boxes:
                 # Labels on a resized copy still say how large the picture was that the boxes are for.
                 sizes[i] = images.sizes[i] if np.all(images.sizes[i] > 0) else image_size(path)
-            unit_xyxy = torch.from_numpy(xywh_to_xyxy(xywh[rows]) / np.tile(sizes[i], 2))
-            return describe(cache.grid(path).to(backbone.device), unit_xyxy).cpu().numpy()
+            return cache.regions(path, xywh_to_xyxy(xywh[rows]) / np.tile(sizes[i], 2)).numpy()
 
         regions = None
         with progress("Looking at the images", len(paths)) as advance:

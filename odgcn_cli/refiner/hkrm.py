@@ -51,7 +51,7 @@ class HKRM(Stage, frozen=True):
 
     def rehearse(self, found: Detections, context: Context, groups: Ints) -> Detections:
         """Each image through the one member that did not see it: the others know it by heart."""
-        from odgcn_cli.refiner.pixels.fitting import member_of
+        from odgcn_cli.refiner.pixels.examples import member_of
 
         member = member_of(found.image, groups)
         parts = ((found[member == k], self._members[k]) for k in np.unique(member))

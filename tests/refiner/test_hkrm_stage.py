@@ -15,7 +15,7 @@ from odgcn_cli.refiner.pixels.backbone import Backbone
 from odgcn_cli.refiner.pixels.cache import GridCache
 from odgcn_cli.refiner.pixels.regions import describe
 from odgcn_cli.refiner.pixels.spec import BackboneSpec
-from odgcn_cli.simulated import WIDTH, write_simulated
+from odgcn_cli.simulated import HEIGHT, WIDTH, write_simulated
 from odgcn_cli.structures.boxes import xywh_to_xyxy
 from tests.models import paint, tiny_backbone
 
@@ -150,3 +150,21 @@ def test_a_subject_is_told_from_the_background_in_its_box(left, top):
 def test_backbones_from_the_hub(hub_model, name, features):
     grid = Backbone(BackboneSpec(hub_model(name), SIDE), "cpu").grid(Image.new("RGB", (400, 200)))
     assert grid.shape[2] == features and grid.shape[1] > grid.shape[0] and torch.isfinite(grid).all()
+
+
+def test_one_class_with_boxes_in_0_to_1(seen, cli, refine, tmp_path):
+    folder, _ = seen
+    truth = json.loads((folder / "simulated-new-truth.json").read_text())
+    truth["categories"] = [{"id": 1, "name": "thing"}]
+    truth["annotations"] = [box | {"category_id": 1} for box in truth["annotations"]]
+    rows = [
+        row | {"category_id": 1, "bbox": np.divide(row["bbox"], (WIDTH, HEIGHT) * 2).tolist()}
+        for row in json.loads((folder / "simulated-new-detections.json").read_text())
+    ]
+    for name, content in (("truth", truth), ("rows", rows)):
+        (tmp_path / f"{name}.json").write_text(json.dumps(content))
+    images, model = ("--images", folder / "images"), tmp_path / "m.odgcn"
+    looking = [*images, "--backbone", folder / "backbone", "--backbone-size", SIDE, "--without", "odgcn"]
+    outcome = cli("train", tmp_path / "rows.json", "--gt", tmp_path / "truth.json", "-o", model, *looking)
+    assert outcome.status == 0 and "Better" in outcome.out and odgcn.load(model).needs_images
+    assert all(max(row["bbox"]) < 2 for row in refine(rows, *images, model=model))

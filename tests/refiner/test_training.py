@@ -15,9 +15,11 @@ from odgcn_cli.formats import align, read_detections, read_ground_truth
 from odgcn_cli.refiner.chain import ranked
 from odgcn_cli.refiner.crossval import cross_validate
 from odgcn_cli.refiner.folds import assign_folds, group_images
-from odgcn_cli.refiner.stage import Options
+from odgcn_cli.refiner.priors import Priors
+from odgcn_cli.refiner.rescore import Rescore
+from odgcn_cli.refiner.stage import Context, Lesson, Options
 from odgcn_cli.simulated import simulate, write_simulated
-from odgcn_cli.structures import Images
+from odgcn_cli.structures import Federated, Images
 
 
 def saved(path, content):
@@ -170,3 +172,22 @@ def test_a_handful_of_images_gives_no_verdict(tmp_path, images):
 def test_bad_options_are_refused(cli, trained, tmp_path, flags, message):
     outcome = cli("train", trained.detections, "--gt", trained.truth, "-o", tmp_path / "m.odgcn", *flags)
     assert outcome.status == 2 and message in outcome.err and not (tmp_path / "m.odgcn").exists()
+
+
+def test_lvis_teaches_nothing_from_classes_that_nobody_checked(trained):
+    truth, found = aligned(trained)
+    nothing = np.empty(0, int)
+    lvis = replace(truth, federated=Federated(nothing, nothing, ("f",) * 12))
+    unchecked = ~np.isin(truth.key(found.image, found.label), truth.key(truth.image, truth.label))
+
+    def usual_score(labels):
+        context = Context(Priors.fit(labels, np.eye(12)))
+        return (
+            Rescore.fit(Lesson(labels, found, context, Options()))
+            .apply(found, context)
+            .score[unchecked]
+            .mean()
+        )
+
+    assert usual_score(lvis) > 1.5 * usual_score(truth)  # COCO's rules call those rows false
+    assert len(cross_validate(lvis, found, Options(without=("odgcn",))).chain.stages) > 0

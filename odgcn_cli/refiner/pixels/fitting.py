@@ -2,7 +2,6 @@
 
 With a few thousand images, a head trained end to end learns them by heart. So probes learn single regions
 first, and HKRM then learns to correct what the probes say of images that they have not seen.
-N: training rows. G: labelled objects.
 """
 
 import threading
@@ -14,14 +13,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from odgcn_cli.evaluation.matching import nearest
 from odgcn_cli.refiner.boxes import TYPICAL_ERROR, edge_errors, shifted
 from odgcn_cli.refiner.logistic import fit_linear
+from odgcn_cli.refiner.pixels.examples import MEMBERS, Examples, member_of
 from odgcn_cli.refiner.pixels.heads import (
     IMAGES_AT_ONCE,
-    REGIONS,
     Member,
-    Rows,
     Sight,
     mixed_precision,
     reason,
@@ -31,12 +28,10 @@ from odgcn_cli.refiner.pixels.networks import HIDDEN
 from odgcn_cli.refiner.pixels.regions import PROFILE
 from odgcn_cli.refiner.pixels.source import Pixels
 from odgcn_cli.refiner.stage import Lesson
-from odgcn_cli.refiner.targets import match_rate, thresholds_passed
-from odgcn_cli.structures import Floats, Ints
-from odgcn_cli.structures.arrays import rank_within
+from odgcn_cli.refiner.targets import thresholds_passed
+from odgcn_cli.structures import Floats
 from odgcn_cli.structures.boxes import iou
 
-MEMBERS = 3
 MOST_IMAGES = 6_000  # bounds the descriptors that are in memory at once
 PROBE = {"steps": 1200, "rate": 3e-3, "decay": 0.3}
 EDGES = {"steps": 400, "rate": 4e-3, "decay": 0.3}
@@ -54,11 +49,6 @@ class Fitted:
     trust_in_edges: float
 
 
-def member_of(image: Ints, fold_groups: Ints) -> Ints:
-    """The member that is fitted without each of these images."""
-    return fold_groups[image] % MEMBERS
-
-
 def build(features: int, classes: int, graphs: Sequence[Floats], spatial: bool, seed: int) -> list[Member]:
     # Layers draw their first weights from the one global generator, and folds are fitted side by side.
     with _SEEDING, torch.random.fork_rng(devices=[]):
@@ -71,7 +61,7 @@ def fit(lesson: Lesson, pixels: Pixels, graphs: Sequence[Floats], spatial: bool)
     images = rng.permutation(np.unique(lesson.found.image))[:MOST_IMAGES]
     if len(np.unique(member_of(images, lesson.truth.images.groups))) < MEMBERS:
         return None
-    data = _Examples(lesson, pixels, images)
+    data = Examples(lesson, pixels, images)
     if np.count_nonzero(data.rate) < 30:
         return None
     features, classes = (data.rows.regions.shape[1] - 4 * PROFILE) // 2, len(lesson.truth.classes)
@@ -102,29 +92,6 @@ def fit(lesson: Lesson, pixels: Pixels, graphs: Sequence[Floats], spatial: bool)
     return Fitted(members, blend, _trust_in_edges(data, sight))
 
 
-class _Examples:
-    def __init__(self, lesson: Lesson, pixels: Pixels, images: Ints) -> None:
-        found, priors = lesson.found, lesson.context.priors
-        found = found[np.isin(found.image, images) & (rank_within(found.image, found.score) < REGIONS)]
-        self.found, self.rows, self.device = found, Rows.of(found, pixels), pixels.device
-        self.objects, self.object_regions = pixels.of_objects(images)
-        self.member = member_of(found.image, lesson.truth.images.groups)
-        self.object_member = member_of(self.objects.image, lesson.truth.images.groups)
-        self.rate, self.counts = match_rate(lesson.truth, found)
-        self.rarity, self.object_rarity = (priors.rarity(rows.label, 0.5) for rows in (found, self.objects))
-        self.weight = self.counts * priors.rarity(found.label, 0.35)
-        self.weight /= self.weight.mean() + 1e-9
-        under, overlap = nearest(self.objects, found, same_class=False)
-        self.under = np.append(self.objects.label, 0)[under]  # (N,) the class of the object under the box
-        self.on_object = np.clip((overlap - 0.3) / 0.3, 0, 1)
-        self.target, self.overlap = nearest(self.objects, found)  # of the row's own class
-
-    def tensor(self, values: Floats | Ints) -> Tensor:
-        return torch.from_numpy(values.astype(np.float32) if values.dtype.kind == "f" else values).to(
-            self.device
-        )
-
-
 def _optimise(
     network: nn.Module,
     schedule: dict[str, float],
@@ -148,7 +115,7 @@ def _optimise(
         rates.step()
 
 
-def _fit_probe(member: Member, data: _Examples, k: int, effort: float, rng: np.random.Generator) -> None:
+def _fit_probe(member: Member, data: Examples, k: int, effort: float, rng: np.random.Generator) -> None:
     probe, objects, tensor = member.probe, len(data.objects), data.tensor
     parts = (*data.object_regions.split(4096), *data.rows.regions.split(4096))
     inputs = torch.cat([probe.standardise(part).to(torch.bfloat16) for part in parts])
@@ -181,7 +148,7 @@ def _fit_probe(member: Member, data: _Examples, k: int, effort: float, rng: np.r
     _optimise(probe, PROBE, effort, np.append(of_objects, of_rows), 256, rng, loss)
 
 
-def _fit_edges(member: Member, data: _Examples, k: int, effort: float, rng: np.random.Generator) -> None:
+def _fit_edges(member: Member, data: Examples, k: int, effort: float, rng: np.random.Generator) -> None:
     error = data.tensor(edge_errors(data.found.xywh, data.objects.xywh[data.target]) / TYPICAL_ERROR)
     chance = (data.overlap > 0.4) * (data.member != k) * np.sqrt(data.found.score * data.rarity)
 
@@ -194,7 +161,7 @@ def _fit_edges(member: Member, data: _Examples, k: int, effort: float, rng: np.r
 
 def _fit_reasoner(
     member: Member,
-    data: _Examples,
+    data: Examples,
     sight: Sight,
     blend: Floats,
     k: int,
@@ -218,7 +185,7 @@ def _fit_reasoner(
 
 
 @torch.no_grad()
-def _temper(members: Sequence[Member], data: _Examples, sight: Sight, blend: Floats) -> None:
+def _temper(members: Sequence[Member], data: Examples, sight: Sight, blend: Floats) -> None:
     """Shrink the corrections to what they are worth on images that their reasoners did not see."""
     seats, mask = seating(data.found.image, data.device)
     blended, correction = sight.blended(blend), sight.scalars.new_zeros(len(data.found))
@@ -236,7 +203,7 @@ def _temper(members: Sequence[Member], data: _Examples, sight: Sight, blend: Flo
             weights[0] *= np.clip(slopes[1] / slopes[0], 0, 1)
 
 
-def _trust_in_edges(data: _Examples, sight: Sight) -> float:
+def _trust_in_edges(data: Examples, sight: Sight) -> float:
     """The share of the proposed shifts that gives the best boxes, on images that the finders did not see."""
     rows = np.flatnonzero(data.rate > 0)
     shift = sight.edges[..., 0].cpu().numpy()[rows] * TYPICAL_ERROR

@@ -15,10 +15,6 @@ PROFILE = 21
 BOXES_AT_ONCE, CELLS_AT_ONCE = 256, 256
 
 
-def descriptor_width(features: int) -> int:
-    return 2 * features + 4 * PROFILE
-
-
 def describe(grid: Tensor, unit_xyxy: Tensor) -> Tensor:
     """(R, width) float16 descriptors of boxes that are given as shares of the (h, w, D) grid."""
     grid = grid.float()

@@ -1,0 +1,49 @@
+"""What the `hkrm` stage's heads learn from: an image's best rows, its objects, and their targets.
+
+N: rows.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from odgcn_cli.evaluation.matching import nearest
+from odgcn_cli.refiner.pixels.heads import (
+    REGIONS,
+    Rows,
+)
+from odgcn_cli.refiner.pixels.source import Pixels
+from odgcn_cli.refiner.stage import Lesson
+from odgcn_cli.refiner.targets import match_rate
+from odgcn_cli.structures import Floats, Ints
+from odgcn_cli.structures.arrays import rank_within
+
+MEMBERS = 3
+
+
+def member_of(image: Ints, fold_groups: Ints) -> Ints:
+    """The member that is fitted without each of these images."""
+    return fold_groups[image] % MEMBERS
+
+
+class Examples:
+    def __init__(self, lesson: Lesson, pixels: Pixels, images: Ints) -> None:
+        found, priors = lesson.found, lesson.context.priors
+        found = found[np.isin(found.image, images) & (rank_within(found.image, found.score) < REGIONS)]
+        self.found, self.rows, self.device = found, Rows.of(found, pixels), pixels.device
+        self.objects, self.object_regions = pixels.of_objects(images)
+        self.member = member_of(found.image, lesson.truth.images.groups)
+        self.object_member = member_of(self.objects.image, lesson.truth.images.groups)
+        self.rate, self.counts = match_rate(lesson.truth, found)
+        self.rarity, self.object_rarity = (priors.rarity(rows.label, 0.5) for rows in (found, self.objects))
+        self.weight = self.counts * priors.rarity(found.label, 0.35)
+        self.weight /= self.weight.mean() + 1e-9
+        under, overlap = nearest(self.objects, found, same_class=False)
+        self.under = np.append(self.objects.label, 0)[under]  # (N,) the class of the object under the box
+        self.on_object = np.clip((overlap - 0.3) / 0.3, 0, 1)
+        self.target, self.overlap = nearest(self.objects, found)  # of the row's own class
+
+    def tensor(self, values: Floats | Ints) -> Tensor:
+        return torch.from_numpy(values.astype(np.float32) if values.dtype.kind == "f" else values).to(
+            self.device
+        )

@@ -17,7 +17,7 @@ from PIL import Image
 
 from benchmarks.data import WITH_IMAGES, arguments, header, line, read
 from benchmarks.processes import odgcn
-from odgcn_cli import load, with_class_scores
+from odgcn_cli import load
 from odgcn_cli.detectors.loading import ENVIRONMENT
 
 FRAMES = 30
@@ -48,6 +48,8 @@ def yolo_copy(data: Path, count: int, folder: Path) -> Path:
 def measure(data: Path, model: Path) -> None:
     os.environ.update(ENVIRONMENT)
     from ultralytics import YOLO
+
+    from odgcn_cli import with_class_scores
 
     plain, yolo = YOLO(data / "models/yolov8n.pt"), with_class_scores(YOLO(data / "models/yolov8n.pt"))
     refiner, times = load(model), []

@@ -151,7 +151,7 @@ def _top_classes(frame: Frame, space: LabelSpace, rows: int) -> tuple[Ints | Non
     table = _numpy(frame.class_scores)
     if table.ndim != 2 or len(table) != rows or not ((table >= 0) & (table <= 1)).all():
         raise InputError(f"class_scores must be probabilities of shape ({rows}, labels), not {table.shape}.")
-    best = np.argsort(-table, axis=1, kind="stable")[:, :TOP_CLASSES]
+    best = np.argsort(-table, axis=1)[:, :TOP_CLASSES]
     score, label = np.take_along_axis(table, best, 1), space.positions(np.arange(table.shape[1]))[best]
     absent = (score < LEAST_CLASS_SCORE) | (label < 0)
     order = np.argsort(absent, axis=1, kind="stable")

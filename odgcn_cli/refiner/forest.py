@@ -140,11 +140,11 @@ def _add_leaves(
                 node[r] = 0
             for s in range(feature.shape[1]):
                 column = table[feature[t, s]][first:]
-                here, cut, left, right = np.int32(s), threshold[t, s], children[t, s, 0], children[t, s, 1]
-                for r in range(len(out)):
-                    child = left if column[r] <= cut else right
-                    now = node[r]
-                    node[r] = child if now == here else now
+                here, cut = np.int32(s), threshold[t, s]
+                left, right = np.int32(children[t, s, 0] - s), np.int32(children[t, s, 1] - s)
+                for r in range(len(out)):  # adding 0 is several times as fast as a masked store
+                    step = left if column[r] <= cut else right
+                    node[r] += step & -np.int32(node[r] == here)
             leaves = value[t]
             for r in range(len(out)):
                 out[r] += leaves[np.uint32(node[r])]

@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial, wraps
+from itertools import compress
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
@@ -60,12 +61,20 @@ def cross_validate(
     views = [ALL, *(ALL - {k} for k in range(FOLDS))]
     plans: dict[View, Plan] = dict.fromkeys(views, tuple(kinds) if forced else ())
     with ThreadPoolExecutor(os.cpu_count()) as pool, progress("Training", len(kinds) + 1) as advance:
+
+        def helped_by(kind: type[Stage], asking: list[View], then: Plan = ()) -> list[View]:
+            pairs = {view: ((*plans[view], *then), (*plans[view], kind, *then)) for view in asking}
+            fits = dict.fromkeys((view - {k}, plan) for view in asking for plan in pairs[view] for k in view)
+            list(pool.map(lambda fit: trials.on_other_folds(*fit), fits))
+            return list(compress(asking, pool.map(lambda view: trials.helps(view, *pairs[view]), asking)))
+
         for kind in [] if forced else kinds:
             advance(0, f"trying {kind.name()}")
-            fits = dict.fromkeys((view - {k}, (*plans[view], kind)) for view in views for k in view)
-            list(pool.map(trials.on_other_folds, *zip(*fits, strict=True)))
-            verdicts = list(pool.map(trials.helps, views, plans.values(), [kind] * len(views)))
-            plans |= {view: (*plans[view], kind) for view, kept in zip(views, verdicts, strict=True) if kept}
+            keeping = helped_by(kind, views)
+            if kind.leaves_evidence:
+                readers = tuple(later for later in kinds if later.reads_evidence)
+                keeping += helped_by(kind, [view for view in views if view not in keeping], readers)
+            plans |= {view: (*plans[view], kind) for view in keeping}
             advance(1, "")
         advance(0, "fitting on all images")
         used = {kind for plan in plans.values() for kind in plan}
@@ -184,7 +193,7 @@ class _Trials:
         found = self.held_out(view, plans)
         return resampled_ap(self.truth, found, match(self.truth, found), self.weights(view))
 
-    def helps(self, view: View, plan: Plan, kind: type[Stage]) -> bool:
-        before, after = self.ap(view, (plan,) * len(view)), self.ap(view, ((*plan, kind),) * len(view))
+    def helps(self, view: View, shorter: Plan, longer: Plan) -> bool:
+        before, after = (self.ap(view, (plan,) * len(view)) for plan in (shorter, longer))
         gain = after[0] - before[0]
         return bool(gain > LEAST_GAIN and paired_interval(gain, before[1:], after[1:])[0] > -TOLERATED_LOSS)

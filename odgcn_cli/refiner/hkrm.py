@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 class HKRM(Stage, frozen=True):
     can_change_only_scores = True
     needs_pixels = True
+    leaves_evidence = True
     calibrates = True
 
     graphs: tuple[str, ...]  # the kinds that routed its explicit modules

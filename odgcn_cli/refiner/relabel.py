@@ -31,6 +31,7 @@ GROWTH_FACTOR, FULL_IMAGE = 3, 100  # an image gets at most 3 times its rows, an
 
 class Relabel(Stage, frozen=True):
     adds_rows = True
+    reads_evidence = True
 
     confusion: Floats  # (C, C) how often a doubtful row of one class lies on an object of another
     offered: Bools  # (C,) the classes that a row may be given

@@ -28,6 +28,7 @@ BY_CLASS = (
 
 class Rescore(Stage, frozen=True):
     can_change_only_scores = True
+    reads_evidence = True
     calibrates = True
 
     line: tuple[float, float]  # calibrates the old log-odds; the forest adds to it

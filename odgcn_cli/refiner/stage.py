@@ -73,6 +73,8 @@ class Stage(msgspec.Struct, frozen=True, dict=True, tag_field="stage", tag=str.l
     can_change_only_scores: ClassVar[bool] = False
     adds_rows: ClassVar[bool] = False
     needs_pixels: ClassVar[bool] = False
+    leaves_evidence: ClassVar[bool] = False  # so it may help only through the stages that read it
+    reads_evidence: ClassVar[bool] = False
     calibrates: ClassVar[bool] = False  # its scores are match rates, and not on the detector's scale
 
     @classmethod

@@ -6,6 +6,8 @@ The first run fills the feature cache, which can take an hour on two cores. With
 are kept there, and a training that has finished is not run again.
 """
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -26,9 +28,19 @@ from benchmarks.data import (
     write,
 )
 from benchmarks.processes import PYCOCOTOOLS, odgcn, python
+from odgcn_cli.evaluation.summary import summarize
+from odgcn_cli.formats import align, read_detections, read_ground_truth
+from odgcn_cli.refiner.chain import ranked
+from odgcn_cli.refiner.crossval import ALL, Trials
+from odgcn_cli.refiner.hkrm import HKRM
+from odgcn_cli.refiner.pixels.backbone import Backbone
+from odgcn_cli.refiner.pixels.source import Pixels, one_thread_each
+from odgcn_cli.refiner.pixels.spec import BackboneSpec
+from odgcn_cli.refiner.rescore import Rescore
+from odgcn_cli.refiner.stage import MODULES, Options
+from odgcn_cli.structures import Detections
 
 NAMES = ("yolo11n", "frcnn-inception-v2", "ssd-resnet50-fpn", "ssd-mobilenet-v1", "retinanet-r50")
-MODULES = ("none", "attribute", "relationship", "spatial")
 SIZES = (300, 800, 1900)
 
 
@@ -71,11 +83,25 @@ def files(data: Path, folder: Path) -> None:
 
 
 def modules(data: Path, folder: Path) -> None:
-    case = (*labelled(data, "yolo11n"), "--images", data / "coco/images")
-    header("Modules", "Gain on yolo11n")
-    for module in MODULES:
-        line(module, interval(train(folder / f"yolo11n-{module}", *case, "--modules", module)))
-    line("all", interval(train(folder / "yolo11n", *case)))
+    """`hkrm` and `rescore` on the folds of `train`, without the nested choice of stages."""
+    found, truth = files_of(data, "yolo11n")
+    both = align(read_detections(found), read_ground_truth(truth))
+    truth, found = both.truth, ranked(both.detections)
+    pixels = Pixels.of_files(
+        Backbone(BackboneSpec(), None), data / "coco/images", truth.images, found, False, truth
+    )
+
+    def held_out(chosen: tuple[str, ...]) -> Detections:
+        return Trials(truth, found, Options(modules=chosen), pixels).held_out(
+            ALL, ((HKRM, Rescore),) * len(ALL)
+        )
+
+    with one_thread_each(), ThreadPoolExecutor(os.cpu_count()) as pool:
+        outputs = list(pool.map(held_out, [(), *((module,) for module in MODULES), MODULES]))
+    header("Modules", "Gain on yolo11n", "Against no module")
+    for name, output in zip(("none", *MODULES, "all"), outputs, strict=True):
+        gain, against = (summarize(truth, before, output).to_dict() for before in (found, outputs[0]))
+        line(name, 100 * gain["gain"]["AP"], "" if name == "none" else interval(against))
 
 
 def sizes(data: Path, folder: Path) -> None:

@@ -57,7 +57,7 @@ def cross_validate(
     """`found` is ranked, and `truth` is in its coordinates."""
     forced = options.method == "odgcn"
     kinds = [kind for kind in (PAPER if forced else STAGES) if kind.suits(options, pixels is not None)]
-    trials = _Trials(truth, found, options, pixels)
+    trials = Trials(truth, found, options, pixels)
     views = [ALL, *(ALL - {k} for k in range(FOLDS))]
     plans: dict[View, Plan] = dict.fromkeys(views, tuple(kinds) if forced else ())
     with ThreadPoolExecutor(os.cpu_count()) as pool, progress("Training", len(kinds) + 1) as advance:
@@ -113,7 +113,7 @@ def _once(method: F) -> F:
     """Remember a method's results. Views that agree on the earlier stages then share their fits."""
 
     @wraps(method)
-    def remembered(self: "_Trials", *args: Hashable) -> Any:
+    def remembered(self: "Trials", *args: Hashable) -> Any:
         key = (method, args)
         with self.locks.setdefault(key, threading.Lock()):
             if key not in self.results:
@@ -123,7 +123,7 @@ def _once(method: F) -> F:
     return cast(F, remembered)
 
 
-class _Trials:
+class Trials:
     def __init__(
         self, truth: GroundTruth, found: Detections, options: Options, pixels: "Pixels | None"
     ) -> None:

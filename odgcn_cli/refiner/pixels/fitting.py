@@ -39,6 +39,7 @@ REASONER = {"steps": 200, "rate": 3e-3, "decay": 0.5}
 FULL_SCHEDULE_IMAGES = 2_000  # fewer images get fewer steps
 INPUT_DROPOUT, HIDDEN_DROPOUT = 0.25, 0.2
 SUBJECT_SCALE, SURROUNDINGS_SCALE = 1.3, 0.65
+SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 _SEEDING = threading.Lock()
 
 
@@ -188,19 +189,24 @@ def _fit_reasoner(
 def _temper(members: Sequence[Member], data: Examples, sight: Sight, blend: Floats) -> None:
     """Shrink the corrections to what they are worth on images that their reasoners did not see."""
     seats, mask = seating(data.found.image, data.device)
-    blended, correction = sight.blended(blend), sight.scalars.new_zeros(len(data.found))
+    blended, out = sight.blended(blend), sight.logits.new_zeros(len(data.found), 1 + sight.logits.shape[1])
     for k, member in enumerate(members):
-        for i in data.tensor(np.flatnonzero(data.member[seats[:, 0].cpu().numpy()] == k)).split(
-            IMAGES_AT_ONCE
-        ):
-            if len(i):
-                correction[seats[i][mask[i]]] = reason(member, data.rows, sight, blended, seats[i], mask[i])[
-                    0
-                ][:, 0]
-    slopes = fit_linear(torch.stack([blended, correction]).cpu().numpy(), data.rate, data.weight)
+        unseen = data.tensor(np.flatnonzero(data.member[seats[:, 0].cpu().numpy()] == k))
+        for i in filter(len, unseen.split(IMAGES_AT_ONCE)):
+            out[seats[i][mask[i]]] = reason(member, data.rows, sight, blended, seats[i], mask[i])[0]
+    slopes = fit_linear(torch.stack([blended, out[:, 0]]).cpu().numpy(), data.rate, data.weight)
+    # The class logits serve to find other classes, so they are judged where the detector named a wrong one.
+    under = data.tensor(data.under)
+    weight = data.tensor(data.on_object * data.weight * (data.under != data.found.label))
+
+    def class_loss(share: float) -> float:
+        return float(cross_entropy(sight.logits + share * out[:, 1:], under, reduction="none") @ weight)
+
+    class_share = min(SHARES, key=class_loss)
     for member in members:
         for weights in (member.reasoner.out.weight, member.reasoner.out.bias):
             weights[0] *= np.clip(slopes[1] / slopes[0], 0, 1)
+            weights[1:] *= class_share
 
 
 def _trust_in_edges(data: Examples, sight: Sight) -> float:
@@ -213,4 +219,4 @@ def _trust_in_edges(data: Examples, sight: Sight) -> float:
         overlap = iou(shifted(xywh, trust * shift), true_xywh)
         return float(np.clip(overlap, 0.45, 0.975) @ data.rarity[rows])
 
-    return max((0.0, 0.25, 0.5, 0.75, 1.0), key=quality)
+    return max(SHARES, key=quality)

@@ -20,7 +20,7 @@ from benchmarks.processes import odgcn
 from odgcn_cli import load
 from odgcn_cli.detectors.loading import ENVIRONMENT
 
-FRAMES = 30
+FRAMES = 15
 
 
 def yolo_copy(data: Path, count: int, folder: Path) -> Path:
@@ -53,12 +53,13 @@ def measure(data: Path, model: Path) -> None:
 
     plain, yolo = YOLO(data / "models/yolov8n.pt"), with_class_scores(YOLO(data / "models/yolov8n.pt"))
     refiner, times = load(model), []
+    settings = refiner.predict_arguments | {"max_det": 100}
     for path in sorted((data / "coco/images").glob("*.jpg"), reverse=True):
         picture = np.array(Image.open(path).convert("RGB"))[..., ::-1].copy()
         start = time.perf_counter()
-        plain.predict(picture, **refiner.predict_arguments)
+        plain.predict(picture, **settings)
         detecting = time.perf_counter() - start
-        results = yolo.predict(picture, **refiner.predict_arguments)[0]
+        results = yolo.predict(picture, **settings)[0]
         start = time.perf_counter()
         refiner(
             results

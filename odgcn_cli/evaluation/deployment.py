@@ -9,6 +9,7 @@ from typing import Literal
 import msgspec
 import numpy as np
 
+from odgcn_cli.evaluation.bootstrap import resample
 from odgcn_cli.evaluation.operating import Curve, Keep, ThresholdMap, fit_curves, same_scores
 from odgcn_cli.evaluation.scored import Scored
 from odgcn_cli.structures import Floats, GroundTruth, Ints
@@ -50,8 +51,6 @@ def deployments(
     truth, old = before.truth, Curve.of(before)
     if after is None:
         return [Deployment(_point(truth, old, threshold)) for threshold in thresholds]
-    from odgcn_cli.evaluation.bootstrap import resample  # slow to import, and one file has no use for it
-
     new, groups = Curve.of(after), truth.images.groups
     weights = resample(groups, DRAWS, seed).T  # (D, I)
     fold = np.random.default_rng(seed).permutation(groups.max() + 1)[groups] % FOLDS

@@ -9,11 +9,10 @@ import msgspec
 import numpy as np
 
 from odgcn_cli.evaluation.deployment import Deployment, best_f1_threshold, deployments
-from odgcn_cli.evaluation.engine import coco_eval
-from odgcn_cli.evaluation.matching import nearest
+from odgcn_cli.evaluation.matching import Matcher, nearest
 from odgcn_cli.evaluation.scored import Scored
 from odgcn_cli.evaluation.summary import Summary
-from odgcn_cli.structures import Bools, Ints
+from odgcn_cli.structures import Ints
 
 KINDS = ("right", "class", "location", "duplicate", "background")
 COMMON_THRESHOLDS = (0.1, 0.25, 0.4, 0.5, 0.7)
@@ -78,14 +77,8 @@ def error_kinds(scored: Scored) -> Ints:
 def missed(scored: Scored, image: int) -> Ints:
     """The objects of one image that no row finds at IoU 0.5."""
     boxes = np.flatnonzero(scored.truth.image == image)
-    found = scored.found[scored.found.image == image]
-    evaluator = coco_eval(scored.truth[boxes], found)
-    evaluator.params.imgIds, evaluator.params.maxDets = [image], [len(found) + 1]
-    evaluator.params.catIds = np.unique(scored.truth.label[boxes]).tolist() or [0]
-    evaluator.evaluate()
-    _, objects = evaluator.per_instance(0.5)
-    lost: Bools = ~objects["matched"] & ~objects["ignore"]
-    return boxes[objects["gt_id"][lost] - 1]
+    matcher = Matcher(scored.truth[boxes], scored.found[scored.found.image == image])
+    return boxes[matcher.objects() & ~matcher.match()[1][:, 0]]
 
 
 def mistakes(scored: Scored) -> Ints:

@@ -1,6 +1,6 @@
 """COCO's twelve figures, and LVIS's three more.
 
-T: IoU thresholds. R: the 101 recalls. C: classes. A: all, small, medium and large objects.
+T: IoU thresholds. R: the 101 recalls. C: classes.
 """
 
 from dataclasses import dataclass
@@ -8,11 +8,12 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from odgcn_cli.evaluation.engine import coco_eval
-from odgcn_cli.evaluation.matching import counted
+from odgcn_cli.evaluation.matching import ALL_AREAS, Matcher, Matches
 from odgcn_cli.evaluation.scored import Scored
-from odgcn_cli.structures import Detections, Floats, GroundTruth
+from odgcn_cli.structures import Bools, Detections, Floats, GroundTruth, Ints
 from odgcn_cli.structures.arrays import rank_within
+
+SIZES = ((0.0, 32.0**2), (32.0**2, 96.0**2), (96.0**2, np.inf))  # small, medium and large, in square pixels
 
 
 class Figures(msgspec.Struct, frozen=True):
@@ -38,26 +39,31 @@ class Figures(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Accuracy:
+    scored: Scored
     figures: Figures
-    class_ap: Floats  # (T, C) NaN for a class with no objects
+    class_ap: Floats  # (C, T) NaN for a class with no objects
     precision: Floats  # (T, R) the mean over classes
 
 
-def accuracy(scored: Scored, max_dets: int) -> Accuracy:
-    truth = scored.truth
-    precision, recall = _accumulate(truth, scored.found[counted(truth, scored.found, max_dets)], max_dets)
-    class_ap = np.where(recall < 0, np.nan, precision.mean(axis=1))  # (T, C, A)
-    recall = np.where(recall < 0, np.nan, recall)
+def accuracy(truth: GroundTruth, found: Detections) -> Accuracy:
+    matcher = Matcher(truth, found)
+    scored = Scored(truth, found, matcher.match()[0])
+    class_ap, precision = scored.ranking.class_ap(scored.matches)
+    ap_by_size, recall_by_size = [], []
+    for areas in SIZES:
+        matches, objects = matcher.match(areas)[0], matcher.objects(areas)
+        ap_by_size.append(defined_mean(scored.ranking.class_ap(matches, objects)[0]))
+        recall_by_size.append(_recall(truth, found.label, matches, objects))
+    rank, objects = rank_within(truth.key(found.image, found.label), found.score), matcher.objects(ALL_AREAS)
     frequency = np.array(truth.federated.frequency if truth.federated else [""] * len(truth.classes))
-    present = truth.class_counts() > 0
     figures = Figures(
-        *(defined_mean(class_ap[thresholds, :, 0]) for thresholds in (slice(None), 0, 5)),
-        *(defined_mean(class_ap[..., size]) for size in (1, 2, 3)),
-        *(defined_mean(class_ap[:, frequency == group, 0]) for group in "rcf"),
-        *_capped_recalls(scored, (1, 10, 100)),
-        *(defined_mean(recall[..., size]) for size in (0, 1, 2, 3)),
+        *(defined_mean(class_ap[:, thresholds]) for thresholds in (slice(None), 0, 5)),
+        *ap_by_size,
+        *(defined_mean(class_ap[frequency == group]) for group in "rcf"),
+        *(_recall(truth, found.label, scored.matches, objects, rank < n) for n in (1, 10, 100, len(found))),
+        *recall_by_size,
     )
-    return Accuracy(figures, class_ap[..., 0], precision[..., 0] @ (present / max(present.sum(), 1)))
+    return Accuracy(scored, figures, class_ap, precision / max(np.count_nonzero(truth.class_counts()), 1))
 
 
 def defined_mean(values: Floats) -> float | None:
@@ -65,34 +71,12 @@ def defined_mean(values: Floats) -> float | None:
     return float(defined.mean()) if len(defined) else None
 
 
-def _accumulate(truth: GroundTruth, found: Detections, max_dets: int) -> tuple[Floats, Floats]:
-    """Precision (T, R, C, A) and recall (T, C, A), with -1 where there is no object."""
-    evaluator = coco_eval(truth, found)
-    evaluator.params.maxDets = [max_dets]
-    if truth.federated:
-        # `counted` has applied LVIS's cap already; this adds the rule for partly labelled classes.
-        evaluator.lvis_style, evaluator.lvis_protocol = True, "coco"
-        images, classes = evaluator.cocoGt.imgs, evaluator.cocoGt.cats
-        for field, keys in (
-            ("neg_category_ids", truth.federated.negative),
-            ("not_exhaustive_category_ids", truth.federated.not_exhaustive),
-        ):
-            for key in keys.tolist():
-                image, label = divmod(key, len(truth.classes))
-                images[image].setdefault(field, []).append(label)
-        for category in classes.values():
-            category["frequency"] = "f"  # required, but the groups are averaged by the caller
-    evaluator.evaluate()
-    evaluator.accumulate()
-    return evaluator.eval["precision"][..., 0], evaluator.eval["recall"][..., 0]
-
-
-def _capped_recalls(scored: Scored, caps: tuple[int, ...]) -> list[float | None]:
-    """From the matches: the engine would hold a whole precision table for each cap."""
-    truth, found = scored.truth, scored.found
-    rank = rank_within(truth.key(found.image, found.label), found.score)
-    rate, objects = scored.matches.hit.mean(axis=1), truth.class_counts()
-    objects = np.where(objects > 0, objects, np.nan)
-    return [
-        defined_mean(np.bincount(found.label, rate * (rank < cap), len(objects)) / objects) for cap in caps
-    ]
+def _recall(
+    truth: GroundTruth, label: Ints, matches: Matches, objects: Bools, within_cap: Bools | None = None
+) -> float | None:
+    thresholds = matches.hit.shape[1]
+    rows = np.flatnonzero(matches.hit) // thresholds
+    rows = rows if within_cap is None else rows[within_cap[rows]]
+    count = np.bincount(truth.label[objects], minlength=len(truth.classes))
+    hits = np.bincount(label[rows], minlength=len(count)) / thresholds
+    return defined_mean(hits / np.where(count > 0, count, np.nan))

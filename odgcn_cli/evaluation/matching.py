@@ -1,19 +1,19 @@
 """Which rows are true positives, by COCO's rules or, for federated ground truth, LVIS's.
 
-N: rows. T: the ten IoU thresholds.
+N: rows. G: labelled boxes. T: the ten IoU thresholds.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from odgcn_cli.evaluation.engine import coco_eval
 from odgcn_cli.structures import Bools, Detections, Federated, Floats, GroundTruth, Ints
-from odgcn_cli.structures.arrays import pairs_with_equal_key, rank_within, run_starts
-from odgcn_cli.structures.boxes import iou
+from odgcn_cli.structures.arrays import rank_within
+from odgcn_cli.structures.kernels import kernel
+from odgcn_cli.structures.overlaps import overlapping_pairs
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
-PAIRS_AT_ONCE = 2_000_000
+ALL_AREAS = (0.0, np.inf)
 
 
 @dataclass(frozen=True)
@@ -22,16 +22,12 @@ class Matches:
     ignored: Bools  # (N, T) neither a true nor a false positive
 
 
-def default_max_dets(truth: GroundTruth) -> int:
-    return 300 if truth.federated else 100
-
-
-def counted(truth: GroundTruth, found: Detections, max_dets: int) -> Bools:
+def counted(truth: GroundTruth, found: Detections) -> Bools:
     """The rows that scoring sees. COCO caps each class of an image; LVIS caps the image."""
     key = truth.key(found.image, found.label)
     seen = np.ones(len(found), bool)
-    if np.bincount(found.image).max(initial=0) > max_dets:
-        seen = rank_within(found.image if truth.federated else key, found.score) < max_dets
+    if np.bincount(found.image).max(initial=0) > truth.max_dets:
+        seen = rank_within(found.image if truth.federated else key, found.score) < truth.max_dets
     if truth.federated:  # LVIS also drops boxes that have no area
         seen &= _checked(truth, truth.federated, key) & (found.xywh[:, 2] * found.xywh[:, 3] > 0)
     return seen
@@ -53,37 +49,73 @@ def nearest(truth: GroundTruth, found: Detections, same_class: bool = True) -> t
     """For each row, the box of `truth` that it overlaps most (-1 for none), and that IoU."""
     mine = truth.key(found.image, found.label) if same_class else found.image
     theirs = truth.key(truth.image, truth.label) if same_class else truth.image
+    pairs = overlapping_pairs(mine, found.xywh, theirs, truth.xywh, crowd=truth.crowd, best_only=True)
     index, overlap = np.full(len(found), -1), np.zeros(len(found))
-    step = max(1, PAIRS_AT_ONCE // np.bincount(truth.image).max(initial=1))
-    for first in range(0, len(found), step):
-        row, box = pairs_with_equal_key(mine[first : first + step], theirs)
-        row += first
-        value = iou(found.xywh[row], truth.xywh[box], truth.crowd[box])
-        starts = run_starts(row)[:-1]
-        overlap[row[starts]] = np.maximum.reduceat(value, starts)
-        best = (value == overlap[row]) & (value > 0)
-        index[row[best]] = box[best]
+    index[pairs.query], overlap[pairs.query] = pairs.box, pairs.iou
     return index, overlap
 
 
-def match(truth: GroundTruth, found: Detections, max_dets: int | None = None) -> Matches:
-    max_dets = max_dets or default_max_dets(truth)
-    seen = counted(truth, found, max_dets)
-    hit = np.zeros((len(found), len(IOU_THRESHOLDS)), bool)
-    ignored = np.repeat(~seen[:, None], len(IOU_THRESHOLDS), axis=1)
-    # Most rows are near no object of their class. They miss at every threshold, and take no box from others.
-    close = np.flatnonzero(seen & (nearest(truth, found)[1] > IOU_THRESHOLDS[0] - 1e-9))
-    if len(close):
-        key = truth.key(found.image[close], found.label[close])
-        evaluator = coco_eval(truth[np.isin(truth.key(truth.image, truth.label), key)], found[close])
-        params = evaluator.params
-        params.areaRng, params.areaRngLbl, params.maxDets = [[0, np.inf]], ["all"], [max_dets]
-        evaluator.evaluate()
-        for t, threshold in enumerate(IOU_THRESHOLDS):
-            verdicts, _ = evaluator.per_instance(threshold)
-            rows = close[verdicts["dt_id"] - 1]
-            ignored[rows, t] = verdicts["ignore"]
-            hit[rows, t] = (verdicts["gt_id"] >= 0) & ~verdicts["ignore"]
-    if truth.federated:
-        ignored |= unjudged(truth, found)[:, None] & ~hit
-    return Matches(hit, ignored)
+class Matcher:
+    """Finds once which rows could match which boxes, and then matches them for any range of areas."""
+
+    def __init__(self, truth: GroundTruth, found: Detections) -> None:
+        self.truth, self.area = truth, found.xywh[:, 2] * found.xywh[:, 3]
+        self.seen, self.unjudged = counted(truth, found), unjudged(truth, found)
+        keys = np.where(self.seen, truth.key(found.image, found.label), -1)
+        row, box, iou = overlapping_pairs(
+            keys,
+            found.xywh,
+            truth.key(truth.image, truth.label),
+            truth.xywh,
+            min_iou=IOU_THRESHOLDS[0] - 1e-9,
+            crowd=truth.crowd,
+        )
+        order = np.lexsort((box, row, -found.score[row]))
+        self.pairs = row[order], box[order], iou[order]
+
+    def objects(self, areas: tuple[float, float] = ALL_AREAS) -> Bools:
+        """(G,) the boxes that there are to find."""
+        return ~self.truth.crowd & (self.truth.area >= areas[0]) & (self.truth.area <= areas[1])
+
+    def match(self, areas: tuple[float, float] = ALL_AREAS) -> tuple[Matches, Bools]:
+        """The rows' verdicts, and (G, T) which boxes were found."""
+        excused = ~self.seen | self.unjudged | (self.area < areas[0]) | (self.area > areas[1])
+        ignored = np.repeat(excused[:, None], len(IOU_THRESHOLDS), axis=1)
+        hit, taken = np.zeros_like(ignored), np.zeros((len(self.truth), len(IOU_THRESHOLDS)), bool)
+        _assign(*self.pairs, IOU_THRESHOLDS, self.objects(areas), self.truth.crowd, taken, hit, ignored)
+        return Matches(hit, ignored), taken
+
+
+def match(truth: GroundTruth, found: Detections) -> Matches:
+    return Matcher(truth, found).match()[0]
+
+
+@kernel
+def _assign(
+    row: Ints,
+    box: Ints,
+    iou: Floats,
+    thresholds: Floats,
+    wanted: Bools,
+    crowd: Bools,
+    taken: Bools,
+    hit: Bools,
+    ignored: Bools,
+) -> None:
+    """Best row first, each takes its closest free box: one that is `wanted` if it can, and the last of equals."""
+    first = 0
+    while first < len(row):
+        i, last = row[first], first
+        while last < len(row) and row[last] == i:
+            last += 1
+        for t in range(len(thresholds)):
+            best, best_iou, best_wanted = -1, 0.0, False
+            for p in range(first, last):
+                j = box[p]
+                if iou[p] < thresholds[t] or (taken[j, t] and not crowd[j]):
+                    continue
+                if iou[p] >= best_iou if wanted[j] == best_wanted else wanted[j]:
+                    best, best_iou, best_wanted = j, iou[p], wanted[j]
+            if best >= 0:
+                taken[best, t], hit[i, t], ignored[i, t] = True, best_wanted, not best_wanted
+        first = last

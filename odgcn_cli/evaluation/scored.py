@@ -1,12 +1,14 @@
 """Detections together with their verdicts, which every figure starts from."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from odgcn_cli.evaluation.average_precision import Ranking
 from odgcn_cli.evaluation.matching import Matches, match
-from odgcn_cli.structures import Bools, Detections, GroundTruth, Ints
+from odgcn_cli.structures import Bools, Detections, Floats, GroundTruth, Ints
 
 
 @dataclass(frozen=True)
@@ -16,8 +18,8 @@ class Scored:
     matches: Matches
 
     @classmethod
-    def of(cls, truth: GroundTruth, found: Detections, max_dets: int | None = None) -> Self:
-        return cls(truth, found, match(truth, found, max_dets))
+    def of(cls, truth: GroundTruth, found: Detections) -> Self:
+        return cls(truth, found, match(truth, found))
 
     def __len__(self) -> int:
         return len(self.found)
@@ -31,6 +33,17 @@ class Scored:
     def right(self) -> Bools:
         """(N,) a true positive at IoU 0.5."""
         return self.matches.hit[:, 0]
+
+    @cached_property
+    def ranking(self) -> Ranking:
+        return Ranking.of(self.truth, self.found)
+
+    @cached_property
+    def ap(self) -> float:
+        return float(self.resampled_ap(np.ones((len(self.truth.images), 1), np.uint8))[0])
+
+    def resampled_ap(self, weights: Ints) -> Floats:
+        return self.ranking.resampled_ap(self.matches, weights)
 
     def ranked(self) -> Self:
         """The rows that are either right or wrong at IoU 0.5, best score first."""

@@ -2,22 +2,24 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal
 
 import msgspec
 import numpy as np
 
 from odgcn_cli.errors import InputError
+from odgcn_cli.evaluation.bootstrap import paired_interval, resample
 from odgcn_cli.evaluation.deployment import Deployment, deployments
-from odgcn_cli.evaluation.figures import Accuracy, Figures, accuracy, defined_mean
-from odgcn_cli.evaluation.matching import default_max_dets
+from odgcn_cli.evaluation.figures import Accuracy, Figures, accuracy
 from odgcn_cli.evaluation.scored import Scored
-from odgcn_cli.structures import Detections, GroundTruth, Id
+from odgcn_cli.structures import Detections, Floats, GroundTruth, Id
 
 Verdict = Literal["gain", "loss", "unclear", "unchanged", "too_few_images"]
 FEWEST_IMAGES = 20  # with fewer, a bootstrap's interval is far too narrow to give a verdict on
 SMALLEST = 0.00005  # less than this prints as 0.00 points
+CHANCE_AUC, USEFUL_AUC = 0.56, 0.65  # how often a right row outscores a wrong one
 
 
 class Gain(msgspec.Struct, frozen=True):
@@ -31,7 +33,7 @@ class Gain(msgspec.Struct, frozen=True):
 
 class StageShare(msgspec.Struct, frozen=True):
     name: str
-    gain: float | None  # None for a stage that was tried and not kept
+    gain: float | None  # None for a stage that was tried and is not in the saved model
 
 
 class ClassFigures(msgspec.Struct, frozen=True):
@@ -46,14 +48,6 @@ class ClassFigures(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Side:
-    """The arrays behind one column of figures."""
-
-    scored: Scored
-    accuracy: Accuracy
-
-
-@dataclass(frozen=True)
 class Summary:
     """Figures are fractions. `after`, `gain` and `verdict` are None for a single set of detections."""
 
@@ -64,6 +58,7 @@ class Summary:
     held_out: bool
     stages: tuple[StageShare, ...]
     deployment: Deployment | None  # at the threshold that was asked for
+    scores_rank: bool  # False if the original scores are all equal, or no better than shuffled
     protocol: Literal["COCO", "LVIS"]
     max_dets: int
     images: int
@@ -73,7 +68,7 @@ class Summary:
     rows_after: int | None
     seed: int
     classes: tuple[ClassFigures, ...] = field(repr=False)
-    sides: tuple[Side, ...] = field(repr=False, compare=False)
+    sides: tuple[Accuracy, ...] = field(repr=False, compare=False)
 
     def named(self, figures: Figures) -> dict[str, float | None]:
         """The figures that this protocol and cap have, under their usual names."""
@@ -92,6 +87,7 @@ class Summary:
             "held_out": self.held_out,
             "stages": self.stages or None,
             "threshold": self.deployment,
+            "scores_rank": self.scores_rank,
             "protocol": self.protocol,
             "max_dets": self.max_dets,
             "images": self.images,
@@ -106,46 +102,52 @@ class Summary:
         return msgspec.json.format(msgspec.json.encode(self.to_dict() | more)).decode() + "\n"
 
 
+def with_cap(truth: GroundTruth, max_dets: int | None) -> GroundTruth:
+    """The ground truth with the user's cap on rows, if there is one."""
+    if max_dets is not None and max_dets < 1:
+        raise InputError(f"The cap on detections must be at least 1, not {max_dets}.")
+    return replace(truth, cap=max_dets) if max_dets else truth
+
+
 def summarize(
     truth: GroundTruth,
     before: Detections,
     after: Detections | None = None,
     *,
-    stages: Sequence[tuple[str, float | None]] = (),
+    stages: Sequence[StageShare] = (),
+    gain_draws: Floats | None = None,
     held_out: bool = False,
     threshold: float | None = None,
     max_dets: int | None = None,
     seed: int = 0,
 ) -> Summary:
-    """Score boxes in pixels. `stages` gives each stage's share of the gain, None if it was not kept."""
+    """Score boxes in pixels. The interval comes from `gain_draws`, or else from resampling the images."""
     if not truth.class_counts().any():
         raise InputError("The ground truth has no object to find, other than crowd regions.")
     if threshold is not None and not 0 <= threshold <= 1:
         raise InputError(f"The threshold must be a score from 0 to 1, not {threshold}.")
-    if max_dets is not None and max_dets < 1:
-        raise InputError(f"The cap on detections must be at least 1, not {max_dets}.")
-    cap = max_dets or default_max_dets(truth)
-
-    def score(found: Detections) -> Side:
-        scored = Scored.of(truth, found, cap)
-        return Side(scored, accuracy(scored, cap))
-
-    with ThreadPoolExecutor(2) as pool:  # the engine and the bootstrap both release the GIL
-        sides = tuple(pool.map(score, [before] if after is None else [before, after]))
+    truth = with_cap(truth, max_dets)
+    with ThreadPoolExecutor(2) as pool:  # sorting and the kernels release the GIL
+        sides = tuple(pool.map(partial(accuracy, truth), [before] if after is None else [before, after]))
         old, new = sides[0], None if after is None else sides[1]
-        gain = _gain(old, new, seed, pool) if new else None
+        if new and gain_draws is None:
+            weights = resample(truth.images.groups, seed=seed)
+            old_ap, new_ap = pool.map(lambda side: side.scored.resampled_ap(weights), sides)
+            gain_draws = new_ap - old_ap
+    gain = _gain(old, new, gain_draws) if new and gain_draws is not None else None
     groups = int(truth.images.groups.max()) + 1
     asked = [] if threshold is None else [float(threshold)]
     return Summary(
-        before=old.accuracy.figures,
-        after=new.accuracy.figures if new else None,
+        before=old.figures,
+        after=new.figures if new else None,
         gain=gain,
         verdict=_verdict(gain, before, new.scored.found, groups) if gain and new else None,
         held_out=held_out,
-        stages=tuple(StageShare(name, None if share is None else float(share)) for name, share in stages),
+        stages=tuple(stages),
         deployment=deployments(old.scored, new.scored if new else None, asked, seed)[0] if asked else None,
+        scores_rank=_scores_rank(old.scored),
         protocol="LVIS" if truth.federated else "COCO",
-        max_dets=cap,
+        max_dets=truth.max_dets,
         images=len(truth.images),
         groups=groups,
         objects=int(truth.class_counts().sum()),
@@ -157,22 +159,24 @@ def summarize(
     )
 
 
-def _gain(before: Side, after: Side, seed: int, pool: ThreadPoolExecutor) -> Gain:
-    from odgcn_cli.evaluation import bootstrap  # slow to import, and one file has no use for it
-
-    old, new, truth = before.scored, after.scored, before.scored.truth
-    start = before.accuracy.figures.AP or 0.0
-    gain = at_equal_rows = (after.accuracy.figures.AP or 0.0) - start
+def _gain(before: Accuracy, after: Accuracy, draws: Floats) -> Gain:
+    old, new, start = before.scored, after.scored, before.figures.AP or 0.0
+    gain = at_equal_rows = (after.figures.AP or 0.0) - start
     if len(new) > len(old):
-        best = new[np.sort(np.argsort(-new.found.score, kind="stable")[: len(old)])]
-        at_equal_rows = (defined_mean(bootstrap.class_ap(truth, best.found, best.matches)) or 0.0) - start
-    if len(truth.images) < 2:
-        return Gain(gain, None, None, at_equal_rows)
-    weights = bootstrap.resample(truth.images.groups, seed=seed)
-    old_ap, new_ap = pool.map(
-        lambda side: bootstrap.resampled_ap(truth, side.found, side.matches, weights), (old, new)
-    )
-    return Gain(gain, *bootstrap.paired_interval(gain, old_ap, new_ap), at_equal_rows)
+        at_equal_rows = new[np.sort(np.argsort(-new.found.score, kind="stable")[: len(old)])].ap - start
+    low, high = paired_interval(gain, draws) if len(old.truth.images) > 1 else (None, None)
+    return Gain(gain, low, high, at_equal_rows)
+
+
+def _scores_rank(scored: Scored) -> bool:
+    """False if the scores put right rows above wrong ones no more often than chance would."""
+    judged = ~scored.matches.ignored[:, 0]
+    right, wrong = (np.sort(scored.found.score[judged & side]) for side in (scored.right, ~scored.right))
+    if not len(right) or not len(wrong):
+        return True
+    below, not_above = (np.searchsorted(wrong, right, side).mean() for side in ("left", "right"))
+    auc, error = (below + not_above) / (2 * len(wrong)), np.sqrt((1 / len(right) + 1 / len(wrong)) / 12)
+    return bool(not_above - below < len(wrong) and (auc > CHANCE_AUC or auc + 2 * error > USEFUL_AUC))
 
 
 def _verdict(gain: Gain, before: Detections, after: Detections, groups: int) -> Verdict:
@@ -184,9 +188,9 @@ def _verdict(gain: Gain, before: Detections, after: Detections, groups: int) -> 
     return "gain" if gain.low > SMALLEST else "loss" if gain.high < -SMALLEST else "unclear"
 
 
-def _classes(truth: GroundTruth, sides: Sequence[Side]) -> tuple[ClassFigures, ...]:
+def _classes(truth: GroundTruth, sides: Sequence[Accuracy]) -> tuple[ClassFigures, ...]:
     ap = np.full((3, len(truth.classes)), np.nan)
-    ap[: len(sides)] = [side.accuracy.class_ap.mean(axis=0) for side in sides]
+    ap[: len(sides)] = [side.class_ap.mean(axis=1) for side in sides]
     ap[2] = ap[1] - ap[0]
     columns = ([None if np.isnan(value) else value for value in row] for row in ap.tolist())
     return tuple(

@@ -12,8 +12,7 @@ from graphs import match_names
 from odgcn_cli.detectors.settings import FLOOR
 from odgcn_cli.detectors.team import Team
 from odgcn_cli.errors import InputError
-from odgcn_cli.evaluation.bootstrap import class_ap
-from odgcn_cli.evaluation.matching import default_max_dets, match
+from odgcn_cli.evaluation.scored import Scored
 from odgcn_cli.finetune.examples import Examples
 from odgcn_cli.finetune.subsets import only_classes
 from odgcn_cli.progress import progress
@@ -63,7 +62,7 @@ def detect(
 ) -> Detections:
     """In float32 and one image at a time, so that padding and rounding favour neither side."""
     model.to(device, memory_format=torch.channels_last).eval()
-    model.roi_heads.score_thresh, model.roi_heads.detections_per_img = FLOOR, default_max_dets(examples.truth)
+    model.roi_heads.score_thresh, model.roi_heads.detections_per_img = FLOOR, examples.truth.max_dets
     positions, parts = _positions(examples.truth, names), {}
     with progress("Validating", len(examples)) as advance:
         for image in range(team.rank, len(examples), team.size):
@@ -79,4 +78,4 @@ def detect(
 
 
 def average_precision(truth: GroundTruth, found: Detections) -> float:
-    return float(np.nanmean(class_ap(truth, found, match(truth, found))))
+    return Scored.of(truth, found).ap

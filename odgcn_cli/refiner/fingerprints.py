@@ -11,7 +11,7 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from odgcn_cli.refiner.kernels import kernel
+from odgcn_cli.structures.kernels import kernel
 from odgcn_cli.structures import Detections, Floats, Ints
 from odgcn_cli.structures.arrays import check_shape, run_starts
 

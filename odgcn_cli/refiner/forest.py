@@ -10,7 +10,7 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from odgcn_cli.refiner.kernels import kernel
+from odgcn_cli.structures.kernels import kernel
 from odgcn_cli.structures import Floats, Ints
 from odgcn_cli.structures.arrays import check_shape
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from odgcn_cli.refiner.kernels import NEIGHBOURS, kernel, shared_area
+from odgcn_cli.structures.kernels import kernel, shared_area
 from odgcn_cli.structures import Detections, Floats, Ints
 
+NEIGHBOURS = 500  # a row is compared with this many of its image's best, so time stays linear in rows
 NAMES = (
     # Stronger rows of the same class
     *("class_rank", "stronger_iou", "stronger_score", "stronger_weighted_iou"),

@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from odgcn_cli.refiner.kernels import kernel, pair_iou
+from odgcn_cli.structures.kernels import kernel, pair_iou
 from odgcn_cli.refiner.stage import Context, Lesson, Stage
 from odgcn_cli.structures import Bools, Detections, Floats, Ints
 

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from odgcn_cli.refiner.kernels import kernel
+from odgcn_cli.structures.kernels import kernel
 from odgcn_cli.refiner.logistic import logit
 from odgcn_cli.refiner.neighbours import Neighbours, compare_rows
 from odgcn_cli.refiner.priors import Priors, shape_of

@@ -29,7 +29,7 @@ class Chart:
 
 
 def precision_recall(summary: Summary) -> list[Chart]:
-    tables = [side.accuracy.precision for side in summary.sides]  # each (T, R)
+    tables = [side.precision for side in summary.sides]  # each (T, R)
     curves = [
         (f"{side} {style}", [(r / 100, 100 * p) for r, p in enumerate(curve.tolist())])
         for side, table in zip(SIDES, tables, strict=False)

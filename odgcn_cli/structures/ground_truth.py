@@ -4,6 +4,7 @@ I: images. C: classes. G: boxes.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -12,6 +13,9 @@ import numpy as np
 from odgcn_cli.structures.arrays import Bools, Floats, Ints, check_shape
 
 Id = int | str
+LVIS_CAP = 300
+CAPS = (100, 300, 1_000, 3_000, 10_000, 30_000, 100_000, 1_000_000)  # the first is COCO's
+HEADROOM = 1.5  # rows for each object, as wrong rows take places too
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,7 @@ class GroundTruth:
     area: Floats  # (G,) in pixels; decides small, medium or large
     crowd: Bools  # (G,) a region that is neither found nor missed
     federated: Federated | None = None
+    cap: int | None = None  # fixes `max_dets`
 
     def __post_init__(self) -> None:
         for name in ("label", "area", "crowd"):
@@ -74,9 +79,9 @@ class GroundTruth:
         return len(self.image)
 
     def __getitem__(self, boxes: Ints | Bools) -> Self:
-        """Some of the boxes, with the same tables."""
+        """Some of the boxes, with the same tables and cap."""
         columns = ("image", "label", "xywh", "area", "crowd")
-        return replace(self, **{name: getattr(self, name)[boxes] for name in columns})
+        return replace(self, cap=self.max_dets, **{name: getattr(self, name)[boxes] for name in columns})
 
     def key(self, image: Ints, label: Ints) -> Ints:
         """One number for each (image, class) pair."""
@@ -85,3 +90,21 @@ class GroundTruth:
     def class_counts(self) -> Ints:
         """(C,) the objects that there are to find."""
         return np.bincount(self.label[~self.crowd], minlength=len(self.classes))
+
+    @cached_property
+    def max_dets(self) -> int:
+        """The rows that count: for each class of an image, or with LVIS for each image."""
+        if self.cap or self.federated:
+            return self.cap or LVIS_CAP
+        return _cap_for(self.key(self.image, self.label)[~self.crowd])
+
+    @property
+    def max_boxes(self) -> int:
+        """The boxes that a detector should keep for each image."""
+        return _cap_for(self.image[~self.crowd])
+
+
+def _cap_for(keys: Ints) -> int:
+    """The smallest usual cap with room for the most objects that share a key."""
+    most = np.unique(keys, return_counts=True)[1].max(initial=0)
+    return next((cap for cap in CAPS if cap >= HEADROOM * most), CAPS[-1])

@@ -60,7 +60,7 @@ def federate(truth, seed=0):
     absent = np.setdiff1d(np.arange(len(truth.images) * len(truth.classes)), present)
     negative, partly = (keys[rng.random(len(keys)) < 0.4] for keys in (absent, present))
     frequency = tuple("rcf"[c % 3] for c in range(len(truth.classes)))
-    return replace(truth, federated=Federated(negative, partly, frequency))
+    return replace(truth, federated=Federated(negative, partly, frequency), cap=None)
 
 
 def simulate(n_images=200, names=("cat", "dog", "bird"), seed=0):

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 
-from odgcn_cli.evaluation.bootstrap import class_ap, paired_interval, resample, resampled_ap
-from odgcn_cli.evaluation.matching import match
+from odgcn_cli.evaluation.bootstrap import paired_interval, resample
+from odgcn_cli.evaluation.figures import accuracy
+from odgcn_cli.evaluation.scored import Scored
 from odgcn_cli.evaluation.summary import summarize
 from odgcn_cli.structures import Detections
 from tests.evaluation.cases import awkward, defined, make_truth, pycocotools, simulate
@@ -15,8 +16,14 @@ from tests.evaluation.cases import awkward, defined, make_truth, pycocotools, si
 def test_class_ap_is_pycocotools(case):
     truth, found = case
     expected = pycocotools(truth, found, [100]).eval["precision"][..., 0, 0].mean(axis=(0, 1))
-    ap = class_ap(truth, found, match(truth, found))
+    ap = accuracy(truth, found).class_ap.mean(axis=1)
     assert np.nan_to_num(ap, nan=-1) == pytest.approx(expected, abs=1e-9)
+
+
+@given(awkward())
+def test_the_precision_curve_is_pycocotools(case):
+    table = pycocotools(*case, [100]).eval["precision"][..., 0, 0]
+    assert accuracy(*case).precision == pytest.approx(table[..., table[0, 0] > -1].mean(axis=2), abs=1e-9)
 
 
 @given(awkward())
@@ -25,7 +32,7 @@ def test_a_draw_is_pycocotools_on_the_repeated_images(case):
     # Copies of an image interleave differently with other rows of the same score, so part those first.
     found = replace(found, score=0.9 * found.score + np.arange(len(found)) / 10_000)
     weights = resample(truth.images.groups, draws=2, seed=len(found))
-    for draw, ap in zip(weights.T, resampled_ap(truth, found, match(truth, found), weights), strict=True):
+    for draw, ap in zip(weights.T, Scored.of(truth, found).resampled_ap(weights), strict=True):
         images = np.repeat(np.arange(len(draw)), draw)
         new, boxes = np.nonzero(images[:, None] == truth.image)
         part = truth[boxes]
@@ -46,9 +53,8 @@ def test_draws_follow_the_seed_and_keep_the_size():
     assert not np.array_equal(weights, resample(np.arange(50), draws=300, seed=2))
 
 
-def test_the_interval_is_paired():
-    before = np.random.default_rng(0).normal(0.3, 0.1, 1000)
-    low, high = paired_interval(0.01, before, before + np.linspace(0.009, 0.011, 1000))
+def test_the_interval_has_the_draws_shape_around_the_measured_gain():
+    low, high = paired_interval(0.01, np.linspace(0.019, 0.021, 1000))
     assert (low, high) == pytest.approx((0.00905, 0.01095))
 
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -22,7 +24,7 @@ def test_one_error_of_each_kind():
 
 @given(awkward())
 def test_each_image_adds_up(case):
-    scored = Scored.of(*case, max_dets=1000).ranked()
+    scored = Scored.of(replace(case[0], cap=1000), case[1]).ranked()
     for image, total in enumerate(mistakes(scored)):
         assert total == len(missed(scored, image)) + (~scored.right[scored.found.image == image]).sum()
 

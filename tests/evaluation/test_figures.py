@@ -28,13 +28,13 @@ def test_the_twelve_figures_are_pycocotools(case):
     )
 
 
-def test_a_higher_cap_gives_the_real_figures():
+def test_the_cap_follows_dense_scenes():
     xywh = [[12 * (n % 25), 12 * (n // 25), 10, 10] for n in range(250)]
     truth = make_truth([0] * 250, [0] * 250, xywh, n_images=1, names=["grain"])
     found = Detections.of(truth.image, truth.label, xywh, np.linspace(0.9, 0.1, 250))
-    assert pytest.approx(41 / 101) == summarize(truth, found).before.AP
-    figures = summarize(truth, found, max_dets=300).to_dict()["before"]
-    assert [figures[name] for name in ("AP", "AR100", "AR300", "APl")] == pytest.approx([1, 0.4, 1, None])
+    assert pytest.approx(41 / 101) == summarize(truth, found, max_dets=100).before.AP
+    figures = summarize(truth, found).to_dict()["before"]
+    assert [figures[name] for name in ("AP", "AR100", "AR1000", "APl")] == pytest.approx([1, 0.4, 1, None])
 
 
 @given(awkward())

@@ -1,11 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from odgcn_cli.evaluation import matching
 from odgcn_cli.evaluation.matching import match, nearest
 from odgcn_cli.structures.boxes import iou
-from tests.evaluation.cases import awkward, pycocotools, simulate
+from odgcn_cli.structures.overlaps import overlapping_pairs
+from tests.evaluation.cases import awkward, pycocotools
 
 
 @given(awkward(), st.sampled_from([2, 100]))
@@ -17,7 +19,7 @@ def test_every_verdict_is_pycocotools(case, cap):
             rows = np.array(cell["dtIds"], int) - 1
             ignored[rows] = cell["dtIgnore"].T
             hit[rows] = (cell["dtMatches"].T > 0) & ~ignored[rows]
-    matches = match(truth, found, cap)
+    matches = match(replace(truth, cap=cap), found)
     assert np.array_equal(matches.hit, hit)
     assert np.array_equal(matches.ignored, ignored)
 
@@ -34,8 +36,12 @@ def test_nearest_is_the_best_of_all_pairs(case, same_class):
     assert np.array_equal(table[np.arange(len(found)), index], overlap)
 
 
-def test_working_in_pieces_changes_nothing(monkeypatch):
-    truth, rescored = simulate(10)
-    whole = nearest(truth, rescored(1))
-    monkeypatch.setattr(matching, "PAIRS_AT_ONCE", 12)
-    assert np.array_equal(nearest(truth, rescored(1)), whole)
+@given(awkward(), st.sampled_from([0, 0.4]))
+def test_the_sweep_finds_every_overlapping_pair(case, least):
+    truth, found = case
+    table = iou(found.xywh[:, None], truth.xywh, truth.crowd) * (found.image[:, None] == truth.image)
+    row, box, value = overlapping_pairs(
+        found.image, found.xywh, truth.image, truth.xywh, min_iou=least, crowd=truth.crowd
+    )
+    assert sorted(zip(row, box, strict=True)) == list(zip(*np.nonzero(table > least), strict=True))
+    assert np.array_equal(value, table[row, box])

@@ -1,30 +1,33 @@
-"""The compiler settings, and the few inner functions, that the stages' loops share."""
+"""The compiler settings, and the few inner functions, that all compiled loops share."""
 
 from collections.abc import Callable
 from typing import TypeVar
 
 from numba import njit
 
-from odgcn_cli.structures import Floats
+from odgcn_cli.structures.arrays import Floats
 
 F = TypeVar("F", bound=Callable[..., object])
 
-NEIGHBOURS = 500  # a row is compared with this many of its image's best, so time stays linear in rows
+inline = njit(inline="always", error_model="numpy")
 
 
 def kernel(function: F) -> F:
     """Compile on first use and keep the result on disk. Kernels release the GIL, so threads scale."""
-    return njit(cache=True, nogil=True, error_model="numpy")(function)
+    try:
+        return njit(cache=True, nogil=True, error_model="numpy")(function)
+    except RuntimeError:  # a read-only install with no home: each process compiles for itself
+        return njit(nogil=True, error_model="numpy")(function)
 
 
-@njit(inline="always", error_model="numpy")
+@inline
 def shared_area(xyxy: Floats, i: int, j: int) -> float:
     width = min(xyxy[i, 2], xyxy[j, 2]) - max(xyxy[i, 0], xyxy[j, 0])
     height = min(xyxy[i, 3], xyxy[j, 3]) - max(xyxy[i, 1], xyxy[j, 1])
     return max(width, 0.0) * max(height, 0.0)
 
 
-@njit(inline="always", error_model="numpy")
+@inline
 def pair_iou(xyxy: Floats, i: int, j: int) -> float:
     shared = shared_area(xyxy, i, j)
     return shared / (shared_area(xyxy, i, i) + shared_area(xyxy, j, j) - shared) if shared > 0 else 0.0

@@ -3,12 +3,12 @@
 import argparse
 import gzip
 import io
-import json
 from collections.abc import Collection
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -18,6 +18,19 @@ COCO_FILES = (
     *("frcnn-resnet50", "yolov3", "retinanet-r50", "yolo11n"),
 )
 VOC_FILES = ("mobilenet-yolo", "yolov2", "tiny-yolo")
+FIELD_FILES = {
+    "ppe": ("ppe/yolov8m.json.gz", "ppe/data.yaml"),
+    "blood": ("blood/yolov8n.json.gz", "blood/data.yaml"),
+    "bccd": ("bccd/yolov6-a.json.gz", "bccd/gt.json.gz"),
+    "bccd-b": ("bccd/yolov6-b.json.gz", "bccd/gt.json.gz"),
+    "elevator": ("elevator/cascade-mask-rcnn.json.gz", "elevator/gt.json.gz"),
+    **{name: (f"kaist/{name}.json.gz", "kaist/gt.json.gz") for name in ("mbnet", "mlpd", "msds-rcnn")},
+    **{
+        f"rsna-{name}-{seed}": (f"rsna/val-{name}-{seed}.json.gz", "rsna/val-gt.json.gz")
+        for name in ("frcnn", "yolo11s")
+        for seed in (17, 42, 137)
+    },
+}
 WITH_IMAGES = "coco/val2017-2899.json.gz"
 
 Rows = list[dict[str, Any]]
@@ -32,6 +45,8 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
 
 def files_of(data: Path, name: str) -> tuple[Path, Path]:
     """A detector's results and their ground truth."""
+    if name in FIELD_FILES:
+        return data / "field" / FIELD_FILES[name][0], data / "field" / FIELD_FILES[name][1]
     if name in VOC_FILES:
         return data / f"voc/detections/{name}.json.gz", data / "voc/test2007.json.gz"
     truths = {"yolo11n": WITH_IMAGES, "detr-r50": "coco/val2017-800.json.gz"}
@@ -39,11 +54,13 @@ def files_of(data: Path, name: str) -> tuple[Path, Path]:
 
 
 def read(path: Path) -> Any:
-    return json.loads(gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes())
+    return msgspec.json.decode(
+        gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    )
 
 
 def write(path: Path, content: Any) -> Path:
-    path.write_text(json.dumps(content))
+    path.write_bytes(msgspec.json.encode(content))
     return path
 
 

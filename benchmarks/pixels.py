@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from odgcn_cli.refiner.crossval import ALL, Trials
 
 from benchmarks.data import (
     WITH_IMAGES,
@@ -31,7 +32,6 @@ from benchmarks.processes import PYCOCOTOOLS, odgcn, python
 from odgcn_cli.evaluation.summary import summarize
 from odgcn_cli.formats import align, read_detections, read_ground_truth
 from odgcn_cli.refiner.chain import ranked
-from odgcn_cli.refiner.crossval import ALL, Trials
 from odgcn_cli.refiner.hkrm import HKRM
 from odgcn_cli.refiner.pixels.backbone import Backbone
 from odgcn_cli.refiner.pixels.source import Pixels, one_thread_each

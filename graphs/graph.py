@@ -56,6 +56,10 @@ class Graph:
         unmatched = [name for name, node in zip(names, nodes, strict=True) if node is None]
         return replace(self, names=tuple(names), weights=weights), unmatched
 
+    def subgraph(self, nodes: NDArray[np.integer]) -> Self:
+        names = tuple(self.names[node] for node in nodes)
+        return replace(self, names=names, weights=self.weights[np.ix_(nodes, nodes)])
+
     def neighbours(self, node: int, count: int) -> list[int]:
         """The other classes that `node` has an edge to, strongest first."""
         row = self.weights[node]

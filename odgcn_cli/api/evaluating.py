@@ -5,6 +5,7 @@ from pathlib import Path
 from odgcn_cli.evaluation.summary import Summary, summarize
 from odgcn_cli.formats import Stated, align, read_detections, read_ground_truth
 from odgcn_cli.formats.alignment import NOTHING_STATED
+from odgcn_cli.refiner.validation.related import with_groups
 
 
 def evaluate(
@@ -14,6 +15,7 @@ def evaluate(
     gt: str | Path,
     split: str = "val",
     stated: Stated = NOTHING_STATED,
+    groups: str | None = None,
     threshold: float | None = None,
     max_dets: int | None = None,
     seed: int = 0,
@@ -23,4 +25,5 @@ def evaluate(
     if refined is not None:
         both.append(align(read_detections(Path(refined)), both[0].truth, stated, both[0]))
     found = [aligned.in_pixels(aligned.detections) for aligned in both]
-    return summarize(both[0].truth, *found, threshold=threshold, max_dets=max_dets, seed=seed)
+    truth = both[0].truth if refined is None else with_groups(both[0].truth, groups)  # for the interval
+    return summarize(truth, *found, threshold=threshold, max_dets=max_dets, seed=seed)

@@ -18,21 +18,23 @@ class Explanation:
     stages: tuple[str, ...]
     familiar: bool  # the image was in the training set, so its fold's chain was used
     stories: list[Story]
+    class_names: tuple[str, ...]  # by the labels in the stories
 
 
 def explain(refiner: Refiner, detections: Path, image_id: str, images: Path | None) -> Explanation:
     file = read_detections(detections)
     image = _find(file, image_id)
-    found = decode(file, refiner.reading)
-    found = ranked(found[(found.image == image) & (found.label >= 0)])
+    found, model = decode(file, refiner.reading), refiner.stored.model
+    found = ranked(model.classes.select(found[found.image == image]))
     if not len(found):
-        raise InputError(f"Image {image_id} has no row of a class that the model knows.")
-    fold = refiner.stored.model.folds_of(found)[0]
-    chain = refiner.stored.model.chains[fold]
+        raise InputError(f"Image {image_id} has no row of a class that the model refines.")
+    fold = model.fingerprints.folds_of(found)[0]
+    chain = model.chains[fold]
     pixels = refiner.pixels_for(file, found, images) if refiner.needs_images else None
-    stories = trace(chain, found, Context(chain.priors, pixels), refiner.classes.names)
+    names = tuple(refiner.classes.names[c] for c in model.classes.kept)
+    stories = trace(chain, found, Context(chain.priors, pixels), names)
     name = file.file_names[image] or str(file.image_ids[image])
-    return Explanation(name, tuple(stage.name() for stage in chain.stages), bool(fold >= 0), stories)
+    return Explanation(name, tuple(stage.name() for stage in chain.stages), bool(fold >= 0), stories, names)
 
 
 def _find(file: DetectionFile, image_id: str) -> int:

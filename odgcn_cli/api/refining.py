@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from odgcn_cli.api.floor import FloorCheck
+from odgcn_cli.api.drift import FloorCheck, warn_if_unlike
 from odgcn_cli.api.frames import Picture, Unpacked, as_picture, unpack
 from odgcn_cli.api.labels import LabelSpaces
 from odgcn_cli.detectors.settings import DetectorSettings
@@ -84,17 +84,20 @@ class Refiner:
         *,
         threshold: float | None = None,
         keep: Keep = "precision",
+        calibrated: bool = False,
         image: Picture | None = None,
     ) -> FrameT:
         """Refine a `Frame` of arrays, an Ultralytics `Results`, a torchvision dict, or a list of these.
 
-        The same type comes back. `threshold` is the one that you used before refining. `image` is needed by a
+        The same type comes back. `threshold` is the one that you used before refining. With `calibrated`,
+        scores are probabilities, and not on the detector's scale. `image` is needed by a
         model that was trained with images or on normalised boxes; a `Results` has its own.
         """
         if isinstance(frame, list):
             if image is not None and len(frame) != 1:
                 raise InputError("`image` is one frame's picture; refine the frames one at a time.")
-            return [self(each, threshold=threshold, keep=keep, image=image) for each in frame]  # type: ignore[return-value]
+            one = partial(self, threshold=threshold, keep=keep, calibrated=calibrated, image=image)
+            return list(map(one, frame))  # type: ignore[return-value]
         given = unpack(frame, self._labels)
         found, scale = given.found, self._scale(given, image)
         self._floor.see(found)
@@ -103,7 +106,7 @@ class Refiner:
             picture = given.picture if image is None else image
             found = self.stored.model.refine(found, self._frame_pixels(found, picture)).found
             found = replace(found, xywh=found.xywh * scale)
-        return given.repack(self._above(found, threshold, keep))
+        return given.repack(self._finish(found, threshold, keep, calibrated))
 
     def refine_file(
         self,
@@ -113,12 +116,13 @@ class Refiner:
         images: str | Path | None = None,
         threshold: float | None = None,
         keep: Keep = "precision",
+        calibrated: bool = False,
     ) -> tuple[int, int]:
         """What `odgcn refine` does. Returns the numbers of rows read and written."""
         check_outputs([Path(output)], [Path(detections), self._path])
         file = read_detections(Path(detections))
         found = decode(file, self.reading)
-        FloorCheck(self.stored.score_percentiles).see(found)
+        warn_if_unlike(self.stored.score_percentiles, self.stored.score_spread, found)
         pixels = self.pixels_for(file, found, images)
         familiar = written = 0
 
@@ -126,7 +130,7 @@ class Refiner:
             nonlocal familiar, written
             with progress("Refining", len(file.image_ids)) as advance:
                 for part in self.stored.model.refine_all(found, pixels):
-                    kept = self._above(part.found, threshold, keep)
+                    kept = self._finish(part.found, threshold, keep, calibrated)
                     familiar, written = familiar + part.familiar, written + len(kept)
                     yield kept
                     advance(len(np.unique(part.found.image)), "")
@@ -162,11 +166,15 @@ class Refiner:
         table = Images(file.image_ids, file.file_names, np.full((len(file.image_ids), 2), np.nan))
         return Pixels.of_files(self._backbone, Path(images), table, found, self.reading.in_unit_square)
 
-    def _above(self, found: Detections, threshold: float | None, keep: Keep) -> Detections:
-        if threshold is None:
+    def _finish(self, found: Detections, threshold: float | None, keep: Keep, calibrated: bool) -> Detections:
+        if threshold is not None:  # rows of classes that the model leaves alone still have their old scores
+            passed = self.stored.model.classes.position[found.label] < 0
+            found = found[found.score >= np.where(passed, threshold, self.threshold(threshold, keep))]
+        if not calibrated:
             return found
-        # Rows of classes that the model lacks still have their old scores.
-        return found[found.score >= np.where(found.label < 0, threshold, self.threshold(threshold, keep))]
+        if self.stored.calibration is None:
+            raise InputError("This model holds no calibration; train it again to get probabilities.")
+        return self.stored.calibration.apply(found)
 
     def _scale(self, given: Unpacked, image: Picture | None) -> Any:
         """From the model's coordinates to the frame's."""

@@ -11,7 +11,8 @@ from typing import get_args
 import msgspec
 import numpy as np
 
-from graphs import Graph
+from graphs import Graph, bundled_for
+from odgcn_cli.api.drift import percentiles, usual_distance
 from odgcn_cli.api.refining import Refiner
 from odgcn_cli.detectors import DetectorSettings, Overrides, is_detector
 from odgcn_cli.detectors.classes import join_classes
@@ -19,7 +20,7 @@ from odgcn_cli.detectors.settings import NO_OVERRIDES
 from odgcn_cli.detectors.sources import image_folder
 from odgcn_cli.errors import InputError
 from odgcn_cli.evaluation.operating import fit_threshold_map
-from odgcn_cli.evaluation.summary import Summary, summarize
+from odgcn_cli.evaluation.summary import Summary, summarize, with_cap
 from odgcn_cli.formats import (
     AS_WRITTEN,
     Aligned,
@@ -32,14 +33,16 @@ from odgcn_cli.formats import (
 from odgcn_cli.formats.alignment import NOTHING_STATED
 from odgcn_cli.formats.graph_file import read_graph
 from odgcn_cli.formats.ids import some
-from odgcn_cli.refiner.chain import STAGES, in_input_order, ranked
-from odgcn_cli.refiner.crossval import cross_validate
-from odgcn_cli.refiner.folds import group_images
-from odgcn_cli.refiner.model import Model
+from odgcn_cli.refiner.chain import STAGES, ranked
+from odgcn_cli.refiner.class_subset import ClassSubset
+from odgcn_cli.refiner.fingerprints import twins
+from odgcn_cli.refiner.fitting import fit_model
 from odgcn_cli.refiner.model_file import Stored
 from odgcn_cli.refiner.pixels.spec import DEFAULT_BACKBONE, DEFAULT_SIDE, BackboneSpec
+from odgcn_cli.refiner.score_scale import ScoreMap
 from odgcn_cli.refiner.stage import MODULES, Method, Options, Pooling
-from odgcn_cli.structures import GroundTruth
+from odgcn_cli.refiner.validation.related import with_groups
+from odgcn_cli.structures import Detections, GroundTruth
 
 log = logging.getLogger(__name__)
 
@@ -99,21 +102,34 @@ def train(
     if not len(aligned.detections):
         raise InputError(f"{detections} gives no detections on these images, so there is nothing to learn.")
 
-    truth, reading, found = aligned.truth, aligned.reading, ranked(aligned.detections)
+    truth, reading = with_cap(aligned.truth, max_dets), aligned.reading
+    classes = ClassSubset.labelled(truth, len(aligned.detections))
+    found = ranked(classes.select(aligned.detections))
+    if not len(found):
+        raise InputError(f"No class of {detections} has a label in {gt}, so there is nothing to learn.")
+    _say_unrefined(aligned.detections, classes, truth)
+    truth = with_groups(truth, groups, None if groups else twins(found, len(truth.images)))
+    own_truth = replace(
+        truth,
+        xywh=truth.xywh / np.tile(aligned.scale[truth.image], 2),
+        images=replace(truth.images, sizes=truth.images.sizes / aligned.scale),
+    )
+    own_truth = classes.select_truth(own_truth)
+    bundled = [] if (default := bundled_for("cooccurrence", truth.classes.names)) is None else [default]
+    given_graphs = tuple(graph.subgraph(classes.kept) for graph in (*given_graphs, *bundled))
+    graph = next((graph for graph in given_graphs if graph.kind == "cooccurrence"), None)
     options = Options(
         method=method,
         scores_only=scores_only,
         without=tuple(without),
         fixed_boxes=fixed_boxes,
-        unnamed=tuple(c for c, id_ in enumerate(reading.class_ids) if id_ is None),
+        unnamed=tuple(n for n, c in enumerate(classes.kept) if reading.class_ids[c] is None),
         nms_iou=nms_iou,
         pooling=pooling,
         graphs=given_graphs,
         modules=tuple(modules),
         seed=seed,
     )
-    truth = replace(truth, images=replace(truth.images, grouping=group_images(truth.images, found, groups)))
-    own_truth = replace(truth, xywh=truth.xywh / np.tile(aligned.scale[truth.image], 2))
     spec = None
     if method == "auto" and "hkrm" not in without and (folder is not None if pixels is None else pixels):
         from odgcn_cli.refiner.pixels.backbone import Backbone
@@ -125,34 +141,43 @@ def train(
         )
         source = Pixels.of_files(network, folder, truth.images, found, reading.in_unit_square, own_truth)
         with one_thread_each():
-            outcome, spec = cross_validate(own_truth, found, options, source), network.spec
+            fitted, spec = fit_model(own_truth, found, classes, options, graph, source), network.spec
     else:
-        outcome = cross_validate(own_truth, found, options)
+        fitted = fit_model(own_truth, found, classes, options, graph)
 
-    model = Model(outcome.chain, outcome.fold_chains, outcome.fingerprints, scores_only)
-    before = aligned.in_pixels(aligned.detections)
-    after = aligned.in_pixels(in_input_order(outcome.held_out, found))
+    summary = summarize(
+        truth,
+        aligned.in_pixels(aligned.detections),
+        aligned.in_pixels(classes.restore(fitted.held_out, aligned.detections)),
+        stages=fitted.shares,
+        gain_draws=fitted.gain_draws,
+        held_out=True,
+        threshold=threshold,
+        seed=seed,
+    )
+    model, before = fitted.model, summary.sides[0].scored
+    after = summary.sides[1].scored if model.chain.stages else before
+    judged = after[~after.matches.ignored[:, 0] & (classes.position[after.found.label] >= 0)]
     looks = any(stage.needs_pixels for chain in model.chains for stage in chain.stages)
     stored = Stored(
         model=model,
         classes=truth.classes,
         reading=reading,
-        score_percentiles=tuple(np.percentile(found.score, np.arange(101)).tolist()),
-        thresholds=fit_threshold_map(truth, before, after),
+        score_percentiles=percentiles(aligned.detections.score),
+        score_spread=usual_distance(aligned.detections, truth.images.groups),
+        thresholds=fit_threshold_map(before, after),
+        calibration=ScoreMap.calibrating(judged.found.score, judged.right) if len(judged) else None,
         detector=settings,
         backbone=spec if looks else None,
     )
-    summary = summarize(
-        truth,
-        before,
-        after,
-        stages=outcome.shares,
-        held_out=True,
-        threshold=threshold,
-        max_dets=max_dets,
-        seed=seed,
-    )
     return Training(Refiner(stored), summary)
+
+
+def _say_unrefined(detections: Detections, classes: ClassSubset, truth: GroundTruth) -> None:
+    left = np.setdiff1d(detections.label, classes.kept).tolist()
+    if left:
+        names = some([truth.classes.names[c] for c in left])
+        log.info(f"{len(left):,} classes lack the labels to learn from, and stay as they are: {names}.")
 
 
 def _check_choices(
@@ -197,6 +222,7 @@ def _detect(
     from odgcn_cli.detectors.journal import resumable
     from odgcn_cli.folders import cache_folder
 
+    overrides = replace(overrides, max_boxes=overrides.max_boxes or min(truth.max_boxes, 3000))
     # The journal outlives a stopped run, so the same command resumes.
     run = zlib.crc32(repr((Path.cwd(), spec, images, truth.images.folder, truth.images.ids)).encode())
     with TemporaryDirectory() as scratch, resumable(cache_folder("runs") / f"{run:08x}") as journal:

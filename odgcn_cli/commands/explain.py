@@ -39,8 +39,8 @@ def run(
     from odgcn_cli.report.terminal import printable
 
     refiner = load(model)
-    told, names = explain(refiner, detections, image_id, images), refiner.classes.names
-    shown = explanation.strongest(told.stories, top)
+    told = explain(refiner, detections, image_id, images)
+    shown, names = explanation.strongest(told.stories, top), told.class_names
     if images is not None:
         photograph = locate(images, [told.name])[0]
         if photograph is None:

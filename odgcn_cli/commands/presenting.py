@@ -34,8 +34,23 @@ Threshold = Annotated[
         "--threshold",
         metavar="SCORE",
         callback=_a_score,
-        help="The score threshold that you use now, such as 0.25: shows precision and recall there, and the "
-        "threshold to use after refining.",
+        help="The score threshold that you use now, such as 0.25: shows precision and recall there.",
+    ),
+]
+Calibrated = Annotated[
+    bool,
+    typer.Option(
+        "--calibrated",
+        help="Write the probability of being right at IoU 0.5, in place of a score on the detector's own scale.",
+    ),
+]
+Groups = Annotated[
+    str | None,
+    typer.Option(
+        "--groups",
+        metavar="REGEX",
+        help="Images whose names match this alike are held out and resampled together, as with '^(.*)_frame'. "
+        "[default: frames and copies are found from names and boxes]",
     ),
 ]
 MaxDets = Annotated[
@@ -45,7 +60,8 @@ MaxDets = Annotated[
         metavar="N",
         min=1,
         max=1_000_000,
-        help="Boxes that count, before and after: 100 for each class of an image; with LVIS, 300 an image.",
+        help="Boxes that count for each class of an image (with LVIS, for an image), before and after. "
+        "[default: 100, or more for dense scenes; LVIS 300]",
     ),
 ]
 

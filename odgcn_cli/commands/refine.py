@@ -7,6 +7,7 @@ from typer import Argument, Option, echo
 
 from odgcn_cli.commands.collector import no_cycle_collection
 from odgcn_cli.commands.detect import Device
+from odgcn_cli.commands.presenting import Calibrated
 from odgcn_cli.outputs import check_outputs
 
 Detections = Annotated[
@@ -32,6 +33,7 @@ def run(
     keep: Annotated[
         Literal["precision", "recall"], Option(help="With --threshold: which of the two stays as it was.")
     ] = "precision",
+    calibrated: Calibrated = False,
     device: Device = None,
 ) -> None:
     """Write better detections. Needs no ground truth."""
@@ -40,6 +42,8 @@ def run(
     from odgcn_cli import load
 
     refiner = load(model, device=device)
-    read, written = refiner.refine_file(detections, output, images=images, threshold=threshold, keep=keep)
+    read, written = refiner.refine_file(
+        detections, output, images=images, threshold=threshold, keep=keep, calibrated=calibrated
+    )
     stages = ", ".join(refiner.stages) or "no stage"
     echo(f"Wrote {written:,} rows to {output}, from {read:,}, through {stages}.", err=True)

@@ -22,7 +22,9 @@ def run(
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The model to write.")],
     method: Annotated[
         Literal["auto", "odgcn"],
-        Option(help="auto keeps each stage that helps; odgcn is the paper alone, whatever it gains."),
+        Option(
+            help="auto applies each stage as far as the data supports; odgcn is the paper alone, whatever it gains."
+        ),
     ] = "auto",
     scores_only: Annotated[
         bool, Option("--scores-only", help="Keep every row, in order, and change only its score.")
@@ -48,13 +50,7 @@ def run(
             help="Try the hkrm stage on a data.yaml's images; or use --images only to detect and to report.",
         ),
     ] = None,
-    groups: Annotated[
-        str | None,
-        Option(
-            metavar="REGEX",
-            help="Images whose names match this alike stay in one fold: '^(.*)_frame' for frames of videos.",
-        ),
-    ] = None,
+    groups: presenting.Groups = None,
     threshold: presenting.Threshold = None,
     json: presenting.Json = None,
     html: presenting.Html = None,

@@ -78,7 +78,7 @@ def _sweep(
     ap: Floats,
     precision: Floats,
 ) -> None:
-    """Sum the interpolated precision at each recall: into `ap` for all draws, and `precision` for the first."""
+    """Sum the interpolated precision at each recall: into `ap` by draw, and `precision` for the first."""
     hits, skipped, best, reached = scratch[0], scratch[1], scratch[2], scratch[3]  # each (T, D)
     thresholds, draws = hits.shape
     for g in range(len(object_image)):

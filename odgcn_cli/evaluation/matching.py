@@ -102,7 +102,7 @@ def _assign(
     hit: Bools,
     ignored: Bools,
 ) -> None:
-    """Best row first, each takes its closest free box: one that is `wanted` if it can, and the last of equals."""
+    """Best row first, each takes its closest free box: a `wanted` one if it can, and the last of equals."""
     first = 0
     while first < len(row):
         i, last = row[first], first

@@ -57,10 +57,10 @@ class Curve:
         return self.score[last], np.cumsum(weight)[last], np.cumsum(weight * self.right)[last]
 
 
-def fit_threshold_map(truth: GroundTruth, before: Detections, after: Detections) -> ThresholdMap:
-    if same_scores(truth, before, after):
+def fit_threshold_map(before: Scored, after: Scored) -> ThresholdMap:
+    if same_scores(before.truth, before.found, after.found):
         return ThresholdMap()
-    return fit_curves(Curve.of(Scored.of(truth, before)), Curve.of(Scored.of(truth, after)))
+    return fit_curves(Curve.of(before), Curve.of(after))
 
 
 def same_scores(truth: GroundTruth, before: Detections, after: Detections) -> bool:

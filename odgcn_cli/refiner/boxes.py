@@ -12,16 +12,24 @@ import numpy as np
 from odgcn_cli.evaluation.matching import nearest
 from odgcn_cli.refiner.forest import Features, Forest, Growth
 from odgcn_cli.refiner.neighbours import ANY, NEAREST, SAME, SPREAD
+from odgcn_cli.refiner.priors import Priors
 from odgcn_cli.refiner.scene import Scene
 from odgcn_cli.refiner.stage import Context, Lesson, Options, Stage
 from odgcn_cli.refiner.targets import match_rate, thin
-from odgcn_cli.structures import Detections, Floats, Ints
-from odgcn_cli.structures.boxes import xywh_to_xyxy, xyxy_to_xywh
+from odgcn_cli.structures import Bools, Detections, Floats, Ints
+from odgcn_cli.structures.arrays import run_starts
+from odgcn_cli.structures.boxes import iou, xywh_to_xyxy, xyxy_to_xywh
 
 GROWTH = Growth(trees=100, leaves=16, rate=0.1, l2=20, feature_share=0.4, random_cuts=False)
 MOST_ROWS = 15_000
-MOVED_ROWS = 40  # an image; weaker rows are almost never a match, wherever their edges are
+MOVED_ROWS = (
+    40  # an image, or more in dense scenes; weaker rows are almost never a match, wherever their edges are
+)
 TYPICAL_ERROR = 0.05  # of a side
+PARTS = 4
+STRENGTHS = np.linspace(0, 1, 11)
+CAUTION = 1.0  # standard errors that are taken off a measured gain
+OVERHANG = 0.01  # how far a detector's own boxes may pass the image's edge
 OUTWARD = np.array([-1.0, -1.0, 1.0, 1.0])
 AXIS, OPPOSITE, ACROSS = np.array([0, 1, 0, 1]), np.array([2, 3, 0, 1]), np.array([1, 0, 1, 0])
 OF_THE_ROW = (
@@ -34,6 +42,7 @@ OF_THE_ROW = (
 class Boxes(Stage, frozen=True):
     class_bias: Floats  # (C, 4) the usual error of each edge
     forest: Forest
+    moved_rows: int  # of an image
 
     @classmethod
     def suits(cls, options: Options, has_pixels: bool) -> bool:
@@ -46,7 +55,8 @@ class Boxes(Stage, frozen=True):
         scene = Scene(found, priors)
         target, overlap = nearest(objects, found)
         matched = match_rate(lesson.truth, found)[0] > 0
-        useful = (overlap > 0.4) & (matched | (found.score > 0.1)) & (scene.rank < MOVED_ROWS)
+        moved_rows = max(MOVED_ROWS, 2 * np.bincount(objects.image).max(initial=0).item())
+        useful = (overlap > 0.4) & (matched | (found.score > 0.1)) & (scene.rank < moved_rows)
         rows, _ = thin(useful * np.sqrt(found.score + 1e-6), MOST_ROWS, seed)
         if len(rows) < 20:
             return None
@@ -55,28 +65,69 @@ class Boxes(Stage, frozen=True):
         weight = priors.rarity(label, 0.5) * np.where(matched[rows], 1, 0.3)
 
         # A row's class bias comes from other images, as it will in use.
-        classes, group = len(priors.count), scene.slot[rows] % 4
-        bias = np.empty_like(error)
-        for g in range(4):
-            bias[group == g] = _class_bias(label[group != g], error[group != g], classes)[label[group == g]]
-        forest = Forest.fit(
-            _features(scene, rows, bias),
-            error.ravel(),
-            np.repeat(weight / weight.mean(), 4),
-            np.zeros(error.size),
-            _cauchy_loss,
-            GROWTH,
-            seed,
-        )
-        return cls(_class_bias(label, error, classes), forest)
+        classes, bias = len(priors.count), np.empty_like(error)
+        group = np.unique(lesson.truth.images.groups[found.image[rows]], return_inverse=True)[1]
+        part = np.random.default_rng(seed).permutation(group.max() + 1)[group] % PARTS
+        for k in range(PARTS):
+            bias[part == k] = _class_bias(label[part != k], error[part != k], classes)[label[part == k]]
+        features, growth = _features(scene, rows, bias), GROWTH.shortened(np.clip(len(rows) / 8000, 0.3, 1))
+
+        def grow(chosen: Bools, growth: Growth) -> Forest:
+            edges = np.repeat(chosen, 4)
+            examples = {name: column[edges] for name, column in features.items()}
+            weights = np.repeat(weight[chosen] / weight.mean(), 4)
+            return Forest.fit(
+                examples, error[chosen].ravel(), weights, 0 * weights, _cauchy_loss, growth, seed
+            )
+
+        shift, first_half = np.empty_like(error), part % 2 == 0
+        if first_half.all() or not first_half.any():
+            return None
+        for half in (first_half, ~first_half):
+            shift[half] = grow(~half, growth.shortened(0.5)).predict(features).reshape(-1, 4)[half]
+        worth = priors.rarity(label, 0.5) * matched[rows]
+        strength = best_strength(found.xywh[rows], objects.xywh[target[rows]], shift, worth, group)
+        if not strength:
+            return None
+        forest = grow(np.ones(len(rows), bool), growth).scaled(strength)
+        return cls(_class_bias(label, error, classes), forest, moved_rows)
 
     def apply(self, found: Detections, context: Context) -> Detections:
         scene = Scene(found, context.priors)
-        rows = np.flatnonzero(scene.rank < MOVED_ROWS)
-        shift = self.forest.predict(_features(scene, rows, self.class_bias[found.label[rows]]))
+        rows = np.flatnonzero(scene.rank < self.moved_rows)
+        shift = np.zeros_like(found.xywh)
+        features = _features(scene, rows, self.class_bias[found.label[rows]])
+        shift[rows] = self.forest.predict(features).reshape(-1, 4)
         xywh = found.xywh.copy()
-        xywh[rows] = shifted(xywh[rows], shift.reshape(-1, 4))
+        xywh[rows] = moved(found, shift, context.priors)[rows]
         return replace(found, xywh=xywh)
+
+
+def best_strength(xywh: Floats, true_xywh: Floats, shift: Floats, weight: Floats, group: Ints) -> float:
+    """The share of out-of-sample shifts that surely gives the best boxes; 0 if none surely helps."""
+
+    def quality(strength: float) -> Floats:  # a smooth count of the IoU thresholds passed, by group
+        return np.bincount(group, weight * iou(shifted(xywh, strength * shift), true_xywh).clip(0.45, 0.975))
+
+    gains = np.array([quality(strength) for strength in STRENGTHS]) - quality(0)
+    size = np.bincount(group, weight)
+    noise = np.linalg.norm(gains - gains.sum(axis=1, keepdims=True) * size / (size.sum() + 1e-12), axis=1)
+    return float(STRENGTHS[np.argmax(gains.sum(axis=1) - CAUTION * noise)])
+
+
+def moved(found: Detections, shift: Floats, priors: Priors) -> Floats:
+    """The ranked rows' boxes, shifted but kept inside their images.
+
+    Results files have no image sizes, so an image is taken to be the smallest in training that holds its boxes.
+    """
+    starts, old = run_starts(found.image), found.xyxy[:, 2:]
+    limit = np.maximum.reduceat(old, starts[:-1])
+    for extent, sides in zip(limit.T, priors.image_sides, strict=True):
+        place = np.searchsorted(sides, extent / (1 + OVERHANG))
+        extent[:] = np.where(place < len(sides), np.append(sides, 0)[place], extent) if len(sides) else np.inf
+    xywh = shifted(found.xywh, shift)
+    room = np.maximum(np.repeat(limit, np.diff(starts), axis=0), old) - xywh[:, :2]
+    return np.hstack([xywh[:, :2], np.minimum(xywh[:, 2:], room)])
 
 
 def edge_errors(xywh: Floats, true_xywh: Floats) -> Floats:
@@ -100,7 +151,8 @@ def _class_bias(label: Ints, error: Floats, classes: int) -> Floats:
 def _cauchy_loss(prediction: Floats, data: Any) -> tuple[Floats, Floats]:
     """AP rewards making near misses exact, and gives nothing for making wild ones less wild."""
     residual = prediction - data.get_label()
-    weight = data.get_weight() / (1 + (residual / TYPICAL_ERROR) ** 2)
+    given = data.get_weight()  # LightGBM drops weights that are all 1
+    weight = (1 if given is None else given) / (1 + (residual / TYPICAL_ERROR) ** 2)
     return residual * weight, weight
 
 

@@ -1,20 +1,25 @@
 """The `calibrate` step: scores become match rates, and keep their order.
 
-It cannot change AP, so it is never chosen. Where some of a model's folds keep a calibrating stage, it gives
-the others the same scale, so that their rows can be ranked together and share one threshold.
+It stands in where `rescore` is left out, so that `relabel` can rank its rows among the others.
 """
 
 from dataclasses import replace
 from typing import Self
 
 from odgcn_cli.refiner.logistic import fit_line, logit, sigmoid, tamed
-from odgcn_cli.refiner.stage import Context, Lesson, Stage
+from odgcn_cli.refiner.relabel import Relabel
+from odgcn_cli.refiner.rescore import Rescore
+from odgcn_cli.refiner.stage import Context, Lesson, Options, Stage
 from odgcn_cli.refiner.targets import match_rate
 from odgcn_cli.structures import Detections
 
 
 class Calibrate(Stage, frozen=True):
     line: tuple[float, float]
+
+    @classmethod
+    def suits(cls, options: Options, has_pixels: bool) -> bool:
+        return Relabel.suits(options, has_pixels) and not Rescore.suits(options, has_pixels)
 
     @classmethod
     def fit(cls, lesson: Lesson) -> Self | None:

@@ -9,9 +9,9 @@ import numpy as np
 
 from odgcn_cli.refiner.forest import Features
 from odgcn_cli.refiner.neighbours import NEIGHBOURS
-from odgcn_cli.structures.kernels import kernel, shared_area
 from odgcn_cli.refiner.scene import AFFINITY, PRESENCE, Scene
 from odgcn_cli.structures import Bools, Floats, Ints
+from odgcn_cli.structures.kernels import kernel, shared_area
 
 SOURCE_ROWS = 30  # an image
 PER_ROW = 8

@@ -1,8 +1,7 @@
 """Stages in a row."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
-from typing import TYPE_CHECKING, Union
+from typing import TYPE_CHECKING, Self, Union
 
 import msgspec
 import numpy as np
@@ -15,6 +14,7 @@ from odgcn_cli.refiner.odgcn import ODGCN
 from odgcn_cli.refiner.priors import Priors
 from odgcn_cli.refiner.relabel import Relabel
 from odgcn_cli.refiner.rescore import Rescore
+from odgcn_cli.refiner.score_scale import ScoreMap
 from odgcn_cli.refiner.stage import Context, Stage
 from odgcn_cli.structures import Detections, Ints
 from odgcn_cli.structures.arrays import run_starts
@@ -22,13 +22,13 @@ from odgcn_cli.structures.arrays import run_starts
 if TYPE_CHECKING:
     from odgcn_cli.refiner.pixels.source import Pixels
 
-STAGES: tuple[type[Stage], ...] = (ODGCN, HKRM, Boxes, Rescore, Relabel, NMS)  # in the order that they run
-PAPER: tuple[type[Stage], ...] = (ODGCN, NMS)
+# In the order that they run.
+STAGES: tuple[type[Stage], ...] = (ODGCN, HKRM, Boxes, Rescore, Calibrate, Relabel, NMS)
 
 if TYPE_CHECKING:
     AnyStage = Stage
 else:
-    AnyStage = Union[*STAGES, Calibrate]
+    AnyStage = Union[*STAGES]
 
 ROWS_AT_ONCE, CELLS_AT_ONCE = 16_000, 1_000_000  # a cell is one class in one image
 
@@ -36,30 +36,29 @@ ROWS_AT_ONCE, CELLS_AT_ONCE = 16_000, 1_000_000  # a cell is one class in one im
 class Chain(msgspec.Struct, frozen=True):
     priors: Priors
     stages: tuple[AnyStage, ...]
+    scale: ScoreMap | None = None  # back to the detector's own scores
 
     def apply(self, found: Detections, pixels: "Pixels | None") -> Detections:
         """Takes ranked rows and returns them ranked."""
         context = Context(self.priors, pixels)
         for stage in self.stages:
             found = run(stage.apply, found, context)
-        return found
+        return self.rescaled(found)
+
+    def rescaled(self, found: Detections) -> Detections:
+        return self.scale.apply(found) if self.scale else found
+
+    def on_scale_of(self, given: Detections, refined: Detections) -> Self:
+        """This chain, with its scores matched to those of `given`, which its stages made into `refined`."""
+        same = np.isin(refined.score[:: len(refined) // 1000 + 1], given.score).all()
+        return msgspec.structs.replace(
+            self, scale=None if same else ScoreMap.matching(refined.score, given.score)
+        )
 
 
 def ranked(found: Detections) -> Detections:
     """Sorted by image and then by falling score, as stages take their rows."""
     return found[np.lexsort((-found.score, found.image))]
-
-
-def in_input_order(found: Detections, given: Detections) -> Detections:
-    """Rows where their sources stood, with no more columns than the `given` rows had."""
-    alternatives = given.alt_label.shape[1]
-    bare = replace(
-        found,
-        alt_label=found.alt_label[:, :alternatives],
-        alt_score=found.alt_score[:, :alternatives],
-        evidence=found.evidence[:, :0],
-    )
-    return bare[np.argsort(found.source, kind="stable")]
 
 
 def run(step: Callable[[Detections, Context], Detections], found: Detections, context: Context) -> Detections:

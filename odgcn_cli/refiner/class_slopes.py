@@ -50,6 +50,9 @@ class ClassSlopes(msgspec.Struct, frozen=True):
                 )
         return cls(tuple(names), mean, spread, slope)
 
+    def scaled(self, strength: float) -> Self:
+        return msgspec.structs.replace(self, slope=self.slope * strength)
+
     def terms(self, features: Features, label: Ints) -> Floats:
         """(N, K) what each feature adds to each row."""
         table = np.array([features[name] for name in self.names]).T

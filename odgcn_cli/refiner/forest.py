@@ -4,15 +4,16 @@ T: trees. S: splits in a tree; nodes 0..S-1 split, and nodes S..2S are leaves. F
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import msgspec
 import numpy as np
 
-from odgcn_cli.structures.kernels import kernel
+from odgcn_cli.errors import InputError
 from odgcn_cli.structures import Floats, Ints
 from odgcn_cli.structures.arrays import check_shape
+from odgcn_cli.structures.kernels import kernel
 
 Features = Mapping[str, Floats]  # each (N,)
 ROWS_AT_ONCE = 512
@@ -26,6 +27,11 @@ class Growth:
     l2: float
     feature_share: float
     random_cuts: bool
+
+    def shortened(self, share: float) -> Self:
+        """Fewer and smaller trees, with longer steps: little data supports no more."""
+        trees, leaves = round(self.trees * share), round(self.leaves * share**0.5)
+        return replace(self, trees=trees, leaves=leaves, rate=self.rate / share**0.6)
 
 
 class Forest(msgspec.Struct, frozen=True):
@@ -57,7 +63,13 @@ class Forest(msgspec.Struct, frozen=True):
         seed: int,
     ) -> Self:
         """Trees whose sum, added to `start`, predicts `target`."""
-        import lightgbm
+        try:
+            import lightgbm
+        except OSError as error:  # its wheels leave OpenMP to the system
+            raise InputError(
+                f"LightGBM cannot be loaded ({error}). Install OpenMP: `brew install libomp` on a Mac, or "
+                "`apt-get install libgomp1` on Linux."
+            ) from error
 
         params = {
             "objective": loss,
@@ -101,6 +113,9 @@ class Forest(msgspec.Struct, frozen=True):
         single = threshold.astype(np.float32)
         single = np.where(single > threshold, np.nextafter(single, np.float32(-np.inf)), single)
         return cls(names, feature, single, children, value)
+
+    def scaled(self, strength: float) -> Self:
+        return msgspec.structs.replace(self, value=self.value * np.float32(strength))
 
     def predict(self, features: Features) -> Floats:
         table = self._table(features)

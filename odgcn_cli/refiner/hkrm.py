@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 import graphs
-from odgcn_cli.refiner.boxes import TYPICAL_ERROR, shifted
+from odgcn_cli.refiner.boxes import TYPICAL_ERROR, moved
 from odgcn_cli.refiner.logistic import logit, sigmoid
 from odgcn_cli.refiner.stage import Context, Lesson, Reason, Stage
 from odgcn_cli.structures import Detections, Floats, Ints
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 class HKRM(Stage, frozen=True):
     can_change_only_scores = True
     needs_pixels = True
-    leaves_evidence = True
-    calibrates = True
 
     graphs: tuple[str, ...]  # the kinds that routed its explicit modules
     spatial: bool
@@ -48,7 +46,7 @@ class HKRM(Stage, frozen=True):
         return cls(tuple(graph.kind for graph in known), spatial, tuple(weights), fitted.blend, trust)
 
     def apply(self, found: Detections, context: Context) -> Detections:
-        return self._changed(found, self._judge(found, context, self._members))
+        return self._changed(found, self._judge(found, context, self._members), context)
 
     def rehearse(self, found: Detections, context: Context, groups: Ints) -> Detections:
         """Each image through the one member that did not see it: the others know it by heart."""
@@ -57,7 +55,7 @@ class HKRM(Stage, frozen=True):
         member = member_of(found.image, groups)
         parts = ((found[member == k], self._members[k]) for k in np.unique(member))
         return Detections.join(
-            [self._changed(rows, self._judge(rows, context, [one])) for rows, one in parts]
+            [self._changed(rows, self._judge(rows, context, [one]), context) for rows, one in parts]
         )
 
     def explain(
@@ -99,13 +97,13 @@ class HKRM(Stage, frozen=True):
             found, context.pixels, [member.to(context.pixels.device) for member in members], self.blend
         )
 
-    def _changed(self, found: Detections, said: "Judgement") -> Detections:
+    def _changed(self, found: Detections, said: "Judgement", context: Context) -> Detections:
         shift, log_doubt = said.edges[..., 0], said.edges[..., 1]
         quality = (log_doubt.sum(axis=1), log_doubt.max(axis=1), np.abs(shift).sum(axis=1))
         trust = self.trust_in_edges
         return replace(
             found,
-            xywh=shifted(found.xywh, trust * TYPICAL_ERROR * shift) if trust else found.xywh,
+            xywh=moved(found, trust * TYPICAL_ERROR * shift, context.priors) if trust else found.xywh,
             score=sigmoid(said.log_odds),
             alt_label=np.hstack([found.alt_label, said.alt_label]),
             alt_score=np.hstack([found.alt_score, said.alt_score]),

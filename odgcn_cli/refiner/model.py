@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING
 import msgspec
 import numpy as np
 
-from odgcn_cli.refiner.chain import Chain, blocks, in_input_order, ranked
-from odgcn_cli.refiner.fingerprints import Fingerprints, marks_of
-from odgcn_cli.refiner.relabel import room_for
+from odgcn_cli.refiner.chain import Chain, blocks, ranked
+from odgcn_cli.refiner.class_subset import ClassSubset
+from odgcn_cli.refiner.fingerprints import Fingerprints
 from odgcn_cli.structures import Detections, Ints
-from odgcn_cli.structures.arrays import rank_within
 
 if TYPE_CHECKING:
     from odgcn_cli.refiner.pixels.source import Pixels
@@ -29,15 +28,16 @@ class Refined:
 
 
 class Model(msgspec.Struct, frozen=True):
+    classes: ClassSubset
     chain: Chain
-    fold_chains: tuple[Chain, ...]  # each fitted, and chosen, without the images of its fold
+    fold_chains: tuple[Chain, ...]  # each fitted without the images of its fold
     fingerprints: Fingerprints
     scores_only: bool
 
     def __post_init__(self) -> None:
         if not ((self.fingerprints.fold >= 0) & (self.fingerprints.fold < len(self.fold_chains))).all():
             raise ValueError("an image belongs to a fold that is not there")
-        if len({len(chain.priors.count) for chain in self.chains}) != 1:
+        if {len(chain.priors.count) for chain in self.chains} != {len(self.classes.kept)}:
             raise ValueError("the folds have different classes")
 
     @property
@@ -45,30 +45,17 @@ class Model(msgspec.Struct, frozen=True):
         """By fold, and last the one for new images, so that fold -1 finds it."""
         return (*self.fold_chains, self.chain)
 
-    def folds_of(self, found: Detections) -> Ints:
-        """For each ranked row, the fold of its image; -1 for an image that the model was not fitted on."""
-        images, marks = marks_of(found)
-        known = self.fingerprints.closest(marks)
-        fold = np.full(len(images), -1)
-        fold[known >= 0] = self.fingerprints.fold[known[known >= 0]]
-        return fold[np.searchsorted(images, found.image)]
-
     def refine(self, found: Detections, pixels: "Pixels | None" = None) -> Refined:
-        """A few whole images. Rows with label -1, a class that the model lacks, come back as they are."""
-        foreign = found.label < 0
-        rows = ranked(found[~foreign] if foreign.any() else found)
+        """A few whole images. Rows of other classes than the model's, such as -1, come back as they are."""
+        rows = ranked(self.classes.select(found))
         if not len(rows):
             return Refined(found, 0)
-        fold = self.folds_of(rows)
-        parts = [
-            in_input_order(self.chains[k].apply(rows[fold == k], pixels), found) for k in np.unique(fold)
-        ]
+        fold = self.fingerprints.folds_of(rows)
+        if not (fold >= 0).any():
+            return Refined(self.classes.restore(self.chain.apply(rows, pixels), found), 0)
+        parts = [self.chains[k].apply(rows[fold == k], pixels).bare() for k in np.unique(fold)]
         familiar = len(np.unique(rows.image[fold >= 0]))
-        if foreign.any():
-            parts = [_within_room(Detections.join([*parts, found[foreign]]), found)]
-        elif len(parts) == 1:
-            return Refined(parts[0], familiar)
-        return Refined(in_input_order(Detections.join(parts), found), familiar)
+        return Refined(self.classes.restore(Detections.join(parts), found), familiar)
 
     def refine_all(self, found: Detections, pixels: "Pixels | None" = None) -> Iterator[Refined]:
         """Any number of images, a block at a time. Rows stay in order if their images' rows lie together."""
@@ -99,10 +86,3 @@ class Model(msgspec.Struct, frozen=True):
                     yield waiting.popleft().result()
             while waiting:
                 yield waiting.popleft().result()
-
-
-def _within_room(out: Detections, found: Detections) -> Detections:
-    """The stages did not see the foreign rows, so an image may have too many: its weakest rows go."""
-    images, counts = np.unique(found.image, return_counts=True)
-    place = rank_within(out.image, np.where(out.label < 0, np.inf, out.score))
-    return out[place < room_for(counts)[np.searchsorted(images, out.image)]]

@@ -13,12 +13,14 @@ from odgcn_cli.errors import InputError
 from odgcn_cli.evaluation.operating import ThresholdMap
 from odgcn_cli.formats import Reading
 from odgcn_cli.outputs import replacing
+from odgcn_cli.refiner.migrations import migrate
 from odgcn_cli.refiner.model import Model
 from odgcn_cli.refiner.pixels.spec import BackboneSpec
+from odgcn_cli.refiner.score_scale import ScoreMap
 from odgcn_cli.structures import Classes
 
 SIGNATURE = b"\x89ODGCN\r\n"
-VERSION = 1
+VERSION = 2
 HEADER = struct.Struct("<8sII")  # signature, version, CRC-32 of the rest
 DTYPES = ("|b1", "|i1", "<i4", "<i8", "<f2", "<f4", "<f8")
 
@@ -30,12 +32,14 @@ class Stored(msgspec.Struct, frozen=True, kw_only=True):
     classes: Classes
     reading: Reading
     score_percentiles: tuple[float, ...]  # of the training rows, 0 to 100
+    score_spread: float = 0.1  # how far the scores of two halves of the training images lay apart
     thresholds: ThresholdMap
+    calibration: ScoreMap | None = None  # from refined scores to probabilities
     detector: DetectorSettings | None = None
     backbone: BackboneSpec | None = None  # None unless a stage looks at the images
 
     def __post_init__(self) -> None:
-        if not len(self.classes) == len(self.reading.class_ids) == len(self.model.chain.priors.count):
+        if not len(self.classes) == len(self.reading.class_ids) == self.model.classes.count:
             raise ValueError("the parts disagree on the number of classes")
 
 
@@ -58,8 +62,12 @@ def read_model(path: Path) -> Stored:
     if zlib.crc32(body) != checksum or not body:
         raise InputError(f"{path} is damaged or cut short; copy it again, or train again.")
     try:
+        if version < VERSION:
+            body = msgspec.msgpack.encode(
+                migrate(msgspec.msgpack.decode(body), version), enc_hook=_encode_array
+            )
         return msgspec.msgpack.decode(body, type=Stored, dec_hook=_decode_array)
-    except (msgspec.DecodeError, IndexError) as error:
+    except (msgspec.DecodeError, LookupError, TypeError) as error:
         raise InputError(f"{path} is not a valid model: {error}.") from error
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from odgcn_cli.structures.kernels import kernel, shared_area
 from odgcn_cli.structures import Detections, Floats, Ints
+from odgcn_cli.structures.kernels import kernel, shared_area
 
 NEIGHBOURS = 500  # a row is compared with this many of its image's best, so time stays linear in rows
 NAMES = (

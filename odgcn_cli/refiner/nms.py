@@ -4,17 +4,30 @@ from typing import Self
 
 import numpy as np
 
-from odgcn_cli.structures.kernels import kernel, pair_iou
 from odgcn_cli.refiner.stage import Context, Lesson, Stage
+from odgcn_cli.refiner.targets import match_rate
 from odgcn_cli.structures import Bools, Detections, Floats, Ints
+from odgcn_cli.structures.kernels import kernel, pair_iou
+
+FEWEST_DROPPED, MOST_LOST = 0.05, 0.003  # shares of the rows, and of their matches
 
 
 class NMS(Stage, frozen=True):
+    methods = ("auto", "odgcn")
+
     iou: float
 
     @classmethod
-    def fit(cls, lesson: Lesson) -> Self:
-        return cls(lesson.options.nms_iou)
+    def fit(cls, lesson: Lesson) -> Self | None:
+        """Unless the paper's method asks for it, only for a detector that leaves duplicates."""
+        found, iou = lesson.found, lesson.options.nms_iou
+        if lesson.options.method == "odgcn":
+            return cls(iou)
+        dropped = ~survivors(found.image, found.label, found.xyxy, found.score, iou)
+        if dropped.mean() < FEWEST_DROPPED:
+            return None
+        right = match_rate(lesson.truth, found)[0]
+        return cls(iou) if right[dropped].sum() <= MOST_LOST * right.sum() else None
 
     def apply(self, found: Detections, context: Context) -> Detections:
         return found[survivors(found.image, found.label, found.xyxy, found.score, self.iou)]

@@ -91,6 +91,7 @@ class Matrix:
 
 class ODGCN(Stage, frozen=True):
     can_change_only_scores = True
+    methods = ("odgcn",)  # it gains nothing on real detectors, and needs torch
 
     pooling: Pooling
     keeps_classes: bool

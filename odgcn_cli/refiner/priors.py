@@ -29,6 +29,7 @@ class Priors(msgspec.Struct, frozen=True, dict=True):
     per_image: Floats  # (C,) objects in an image that has any
     shape_mean: Floats  # (C, 3) of `shape_of`
     shape_spread: Floats  # (C, 3)
+    image_sides: tuple[Floats, Floats]  # the distinct widths and heights of the images, rising
 
     def __post_init__(self) -> None:
         classes = len(self.count)
@@ -50,9 +51,10 @@ class Priors(msgspec.Struct, frozen=True, dict=True):
         mean = shrunk_mean(shape)
         spread = np.sqrt(shrunk_mean((shape - mean[label]) ** 2)) + 1e-3
         images = np.bincount(np.unique(truth.key(objects.image, label)) % classes, minlength=classes)
+        widths, heights = (np.unique(side[side > 0]) for side in truth.images.sizes.T)
         edges = np.array(graph, np.float32)
         np.fill_diagonal(edges, 0)
-        return cls(edges, count, count / (images + 1), mean, spread)
+        return cls(edges, count, count / (images + 1), mean, spread, (widths, heights))
 
     @cached_property
     def affinity(self) -> Floats:

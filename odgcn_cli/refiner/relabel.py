@@ -20,8 +20,8 @@ from odgcn_cli.refiner.scene import Scene
 from odgcn_cli.refiner.stage import Context, Lesson, Reason, Stage
 from odgcn_cli.refiner.targets import thin, thresholds_passed
 from odgcn_cli.structures import Bools, Detections, Floats, GroundTruth, Ints
-from odgcn_cli.structures.arrays import check_shape, pairs_with_equal_key, rank_within
-from odgcn_cli.structures.boxes import iou
+from odgcn_cli.structures.arrays import check_shape, rank_within
+from odgcn_cli.structures.overlaps import overlapping_pairs
 
 GROWTH = Growth(trees=100, leaves=16, rate=0.1, l2=10, feature_share=0.4, random_cuts=True)
 MOST_MISSES = 40_000
@@ -31,7 +31,6 @@ GROWTH_FACTOR, FULL_IMAGE = 3, 100  # an image gets at most 3 times its rows, an
 
 class Relabel(Stage, frozen=True):
     adds_rows = True
-    reads_evidence = True
 
     confusion: Floats  # (C, C) how often a doubtful row of one class lies on an object of another
     offered: Bools  # (C,) the classes that a row may be given
@@ -121,10 +120,8 @@ def room_for(rows: Ints) -> Ints:
 def _confusion(found: Detections, objects: GroundTruth, priors: Priors) -> Floats:
     """Counted mistakes, filled in by the reverse mistakes and by which classes keep the same company."""
     classes = len(priors.count)
-    row, box = pairs_with_equal_key(found.image, objects.image)
-    wrong = found.label[row] != objects.label[box]
-    row, box = row[wrong], box[wrong]
-    fit = thresholds_passed(iou(found.xywh[row], objects.xywh[box]))
+    row, box, iou = overlapping_pairs(found.image, found.xywh, objects.image, objects.xywh, min_iou=0.49)
+    fit = thresholds_passed(iou) * (found.label[row] != objects.label[box])
     seen = np.bincount(found.label[row] * classes + objects.label[box], fit, classes**2).reshape(classes, -1)
     doubt = np.bincount(found.label, 1 - found.score, classes)[:, None]
     guess = np.sqrt(priors.count + 1.0) * (priors.likeness**4 + 0.01)

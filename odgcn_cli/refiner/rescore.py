@@ -19,6 +19,10 @@ from odgcn_cli.structures import Detections, Floats, Ints
 GROWTH = Growth(trees=200, leaves=24, rate=0.06, l2=30, feature_share=0.35, random_cuts=True)
 MOST_ROWS = 80_000
 RARITY = 0.35
+# With few labelled objects much of the correction is noise, so only a part of it is applied.
+OBJECTS = (100, 700, 3_000, 20_000)
+STRENGTH = (0.4, 0.6, 0.8, 1.0)
+FOREST_SIZE = (0.2, 0.3, 0.5, 1.0)
 BY_CLASS = (
     *("score", "area_for_class", "aspect_for_class", "height_for_class", "area_oddness", "aspect_oddness"),
     *("stronger_iou", "stronger_mine", "weaker_iou", "peer_apart", "other_mine", "other_theirs"),
@@ -28,8 +32,6 @@ BY_CLASS = (
 
 class Rescore(Stage, frozen=True):
     can_change_only_scores = True
-    reads_evidence = True
-    calibrates = True
 
     line: tuple[float, float]  # calibrates the old log-odds; the forest adds to it
     forest: Forest
@@ -52,12 +54,14 @@ class Rescore(Stage, frozen=True):
         start = slope * tamed(features["score"]) + intercept
         # A shift of a whole class cannot change AP, so the trees are spared from learning one.
         start += class_offsets(start, label, target, weight)
-        forest = Forest.fit(features, target, weight, start, "cross_entropy", GROWTH, seed)
+        amount = np.log(priors.count.sum() + 1.0)
+        strength, size = (float(np.interp(amount, np.log(OBJECTS), each)) for each in (STRENGTH, FOREST_SIZE))
+        forest = Forest.fit(features, target, weight, start, "cross_entropy", GROWTH.shortened(size), seed)
         fitted = start + forest.predict(features)
         chance = sigmoid(fitted + class_offsets(fitted, label, target, unit_weight))
         pull, curvature = unit_weight * (target - chance), unit_weight * chance * (1 - chance)
         by_class = ClassSlopes.fit(BY_CLASS, features, label, len(priors.count), pull, curvature)
-        return cls((slope, intercept), forest, by_class)
+        return cls((slope, intercept), forest.scaled(strength), by_class.scaled(strength))
 
     def apply(self, found: Detections, context: Context) -> Detections:
         features = _features(Scene(found, context.priors))

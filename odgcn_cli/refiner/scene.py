@@ -8,12 +8,12 @@ from functools import cached_property
 
 import numpy as np
 
-from odgcn_cli.structures.kernels import kernel
 from odgcn_cli.refiner.logistic import logit
 from odgcn_cli.refiner.neighbours import Neighbours, compare_rows
 from odgcn_cli.refiner.priors import Priors, shape_of
 from odgcn_cli.structures import Detections, Floats, Ints
 from odgcn_cli.structures.arrays import run_starts
+from odgcn_cli.structures.kernels import kernel
 
 COMPANY = ("class_presence", "company_weight", "company_affinity", "company_forward", "company_backward")
 PRESENCE, WEIGHT, AFFINITY, FORWARD, BACKWARD = range(len(COMPANY))

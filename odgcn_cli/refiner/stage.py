@@ -73,9 +73,7 @@ class Stage(msgspec.Struct, frozen=True, dict=True, tag_field="stage", tag=str.l
     can_change_only_scores: ClassVar[bool] = False
     adds_rows: ClassVar[bool] = False
     needs_pixels: ClassVar[bool] = False
-    leaves_evidence: ClassVar[bool] = False  # so it may help only through the stages that read it
-    reads_evidence: ClassVar[bool] = False
-    calibrates: ClassVar[bool] = False  # its scores are match rates, and not on the detector's scale
+    methods: ClassVar[tuple[Method, ...]] = ("auto",)
 
     @classmethod
     def name(cls) -> str:
@@ -86,11 +84,11 @@ class Stage(msgspec.Struct, frozen=True, dict=True, tag_field="stage", tag=str.l
         allowed = cls.name() not in options.without and (
             cls.can_change_only_scores or not options.scores_only
         )
-        return allowed and (has_pixels or not cls.needs_pixels)
+        return allowed and options.method in cls.methods and (has_pixels or not cls.needs_pixels)
 
     @classmethod
     def fit(cls, lesson: Lesson) -> Self | None:
-        """None if the lesson has too little to learn from."""
+        """None if the lesson shows no use for the stage."""
         raise NotImplementedError
 
     def apply(self, found: Detections, context: Context) -> Detections:

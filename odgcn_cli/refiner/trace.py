@@ -57,6 +57,12 @@ def trace(chain: Chain, found: Detections, context: Context, names: Sequence[str
         for key, state in now.items():
             step = Step(stage.name(), None, state, _strongest_first(evidence.get(key, [])))
             stories.append(Story(key[0], None, state, [step]))
+    if chain.scale:
+        rescaled = {(source, state.label): state for source, state in _states(chain.rescaled(found))}
+        for story in stories:
+            if story.last:
+                before, story.last = story.last, rescaled[story.source, story.last.label]
+                story.steps.append(Step("scale", before, story.last, ()))
     return stories
 
 

@@ -40,11 +40,7 @@ def show(summary: Summary, title: str | None = None, note: str | None = None) ->
         state(wording.deployment_verdict(summary, summary.deployment))
     console.print()
     say(wording.rows_note(summary))
-    if summary.verdict == "gain" and not summary.deployment:
-        say(
-            "If you use a score threshold, it may have to move: --threshold T shows where to.",
-            "dim",
-        )
+    say(wording.ranking_note(summary), "yellow")
     state(wording.verdict(summary))
 
 

@@ -63,8 +63,10 @@ def verdict(summary: Summary) -> Statement:
         same = "No stage helped, so the refiner changes nothing" if nothing_kept else "No change"
         return Statement(same, f"The detections are the same before and after, with AP {points(before.AP)}.")
     if nothing_kept:
-        detail = f"Some folds did keep a stage, and with those {moved}"
+        detail = f"Refining was measured at {signed(gain.AP)} AP: {moved}"
         return Statement("No stage helped, so the refiner changes nothing", detail)
+    if summary.verdict == "gain" and not summary.scores_rank:
+        return Statement(f"The scores ranked nothing, and new ones give {signed(gain.AP)} AP", moved)
     if summary.verdict == "gain":
         return Statement(f"Better: {signed(gain.AP)} AP", moved, "good")
     if summary.verdict == "loss":
@@ -76,6 +78,16 @@ def verdict(summary: Summary) -> Statement:
         return Statement(f"Too few images to tell: {signed(gain.AP)} AP", detail)
     detail = f"{moved} The interval includes zero, so this may be chance."
     return Statement(f"No clear gain: {signed(gain.AP)} AP", detail)
+
+
+def ranking_note(summary: Summary) -> str | None:
+    if summary.scores_rank:
+        return None
+    effect = "" if summary.after is None else ", and a gain only stands in for the missing scores"
+    return (
+        "The original scores ranked nothing: they are all equal, or no higher for right boxes than for wrong "
+        f"ones. So their AP understates the detector{effect}. Export its real scores."
+    )
 
 
 def rows_note(summary: Summary) -> str | None:

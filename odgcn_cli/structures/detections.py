@@ -4,7 +4,7 @@ N: rows. K: class scores kept for a row. E: evidence columns.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -60,6 +60,11 @@ class Detections:
 
     def __getitem__(self, rows: Ints | Bools | slice) -> Self:
         return type(self)(*(getattr(self, name)[rows] for name in self.__slots__))
+
+    def bare(self) -> Self:
+        """Without the columns that only stages read."""
+        empty = {name: getattr(self, name)[:, :0].copy() for name in ("alt_label", "alt_score", "evidence")}
+        return replace(self, **empty)
 
     @property
     def xyxy(self) -> Floats:

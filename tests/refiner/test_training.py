@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from odgcn_cli.refiner.crossval import cross_validate
+from odgcn_cli.refiner.folds import assign_folds, group_images
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import odgcn_cli as odgcn
 from odgcn_cli.formats import align, read_detections, read_ground_truth
 from odgcn_cli.refiner.chain import ranked
-from odgcn_cli.refiner.crossval import cross_validate
-from odgcn_cli.refiner.folds import assign_folds, group_images
 from odgcn_cli.refiner.priors import Priors
 from odgcn_cli.refiner.rescore import Rescore
 from odgcn_cli.refiner.stage import Context, Lesson, Options

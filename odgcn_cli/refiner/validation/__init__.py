@@ -1,0 +1,1 @@
+"""Held-out measurement: related images, folds and cross-validation."""

@@ -149,9 +149,7 @@ def train(
         truth,
         aligned.in_pixels(aligned.detections),
         aligned.in_pixels(classes.restore(fitted.held_out, aligned.detections)),
-        stages=fitted.shares,
-        gain_draws=fitted.gain_draws,
-        held_out=True,
+        validated=fitted.validated,
         threshold=threshold,
         seed=seed,
     )

@@ -36,6 +36,15 @@ class StageShare(msgspec.Struct, frozen=True):
     gain: float | None  # None for a stage that was tried and is not in the saved model
 
 
+@dataclass(frozen=True)
+class Validated:
+    """What cross-validation adds to a report."""
+
+    stages: tuple[StageShare, ...]
+    gain_draws: Floats  # over resampled images and repeated fits
+    upside: float  # the share by which the saved model, fitted on more images, may beat the measured ones
+
+
 class ClassFigures(msgspec.Struct, frozen=True):
     """One class's AP. None without objects, or without a second file."""
 
@@ -114,14 +123,13 @@ def summarize(
     before: Detections,
     after: Detections | None = None,
     *,
-    stages: Sequence[StageShare] = (),
-    gain_draws: Floats | None = None,
+    validated: Validated | None = None,
     held_out: bool = False,
     threshold: float | None = None,
     max_dets: int | None = None,
     seed: int = 0,
 ) -> Summary:
-    """Score boxes in pixels. The interval comes from `gain_draws`, or else from resampling the images."""
+    """Score boxes in pixels. The interval comes from `validated`, or else from resampling the images."""
     if not truth.class_counts().any():
         raise InputError("The ground truth has no object to find, other than crowd regions.")
     if threshold is not None and not 0 <= threshold <= 1:
@@ -130,11 +138,16 @@ def summarize(
     with ThreadPoolExecutor(2) as pool:  # sorting and the kernels release the GIL
         sides = tuple(pool.map(partial(accuracy, truth), [before] if after is None else [before, after]))
         old, new = sides[0], None if after is None else sides[1]
+        gain_draws = validated.gain_draws if validated else None
         if new and gain_draws is None:
             weights = resample(truth.images.groups, seed=seed)
             old_ap, new_ap = pool.map(lambda side: side.scored.resampled_ap(weights), sides)
             gain_draws = new_ap - old_ap
-    gain = _gain(old, new, gain_draws) if new and gain_draws is not None else None
+    gain = (
+        _gain(old, new, gain_draws, validated.upside if validated else 0)
+        if new and gain_draws is not None
+        else None
+    )
     groups = int(truth.images.groups.max()) + 1
     asked = [] if threshold is None else [float(threshold)]
     return Summary(
@@ -142,8 +155,8 @@ def summarize(
         after=new.figures if new else None,
         gain=gain,
         verdict=_verdict(gain, before, new.scored.found, groups) if gain and new else None,
-        held_out=held_out,
-        stages=tuple(stages),
+        held_out=held_out or validated is not None,
+        stages=validated.stages if validated else (),
         deployment=deployments(old.scored, new.scored if new else None, asked, seed)[0] if asked else None,
         scores_rank=_scores_rank(old.scored),
         protocol="LVIS" if truth.federated else "COCO",
@@ -159,13 +172,13 @@ def summarize(
     )
 
 
-def _gain(before: Accuracy, after: Accuracy, draws: Floats) -> Gain:
+def _gain(before: Accuracy, after: Accuracy, draws: Floats, upside: float) -> Gain:
     old, new, start = before.scored, after.scored, before.figures.AP or 0.0
     gain = at_equal_rows = (after.figures.AP or 0.0) - start
     if len(new) > len(old):
         at_equal_rows = new[np.sort(np.argsort(-new.found.score, kind="stable")[: len(old)])].ap - start
     low, high = paired_interval(gain, draws) if len(old.truth.images) > 1 else (None, None)
-    return Gain(gain, low, high, at_equal_rows)
+    return Gain(gain, low, high and high + upside * max(high, 0), at_equal_rows)
 
 
 def _scores_rank(scored: Scored) -> bool:

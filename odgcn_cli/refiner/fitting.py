@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 import graphs
-from odgcn_cli.evaluation.summary import StageShare
+from odgcn_cli.evaluation.summary import StageShare, Validated
 from odgcn_cli.refiner.chain import STAGES, Chain
 from odgcn_cli.refiner.class_subset import ClassSubset
 from odgcn_cli.refiner.fingerprints import Fingerprints
@@ -21,14 +21,15 @@ if TYPE_CHECKING:
 # What a refiner usually gains on a small set, and how much that varies, as fractions of AP. A measured loss
 # is weighed against this, as on a hundred images the measurement is mostly noise.
 USUAL_GAIN, USUAL_SPREAD = 0.002, 0.002
+# The saved model has 1.5 times the images of the measured ones. That is worth most where objects are few.
+OBJECTS, UPSIDE = (3_000, 40_000), (0.25, 0.05)
 
 
 @dataclass(frozen=True)
 class Fitted:
     model: Model
     held_out: Detections  # what was measured, even if the model then changes nothing
-    shares: tuple[StageShare, ...]
-    gain_draws: Floats
+    validated: Validated
 
 
 def fit_model(
@@ -52,7 +53,8 @@ def fit_model(
         StageShare(k.name(), s if k in saved else None) for k, s in zip(kinds, repeat.shares, strict=True)
     )
     model = Model(classes, chain, chains, fingerprints, options.scores_only)
-    return Fitted(model, repeat.held_out, tuple(shares), draws)
+    upside = float(np.interp(np.log(truth.class_counts().sum()), np.log(OBJECTS), UPSIDE))
+    return Fitted(model, repeat.held_out, Validated(tuple(shares), draws, upside))
 
 
 def _worth_using(gain: float, draws: Floats) -> bool:

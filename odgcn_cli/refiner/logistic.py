@@ -1,5 +1,7 @@
 """Log-odds, and the straight line that a forest starts from."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from odgcn_cli.structures import Floats, Ints
@@ -38,6 +40,44 @@ def fit_linear(inputs: Floats, target: Floats, weight: Floats) -> Floats:
         fitted[0] = max(fitted[0], 0.05)
     fitted[-1] -= fitted[:-1] @ centre
     return fitted
+
+
+def fit_within_classes(
+    inputs: Floats, label: Ints, target: Floats, weight: Floats, penalty: Sequence[float]
+) -> Floats:
+    """Ridge logistic regression on (K, N) inputs, with an offset for each class: K slopes.
+
+    The first input is the score, whose slope is positive. `penalty` is for standardised inputs.
+    """
+    slope, intercept = fit_line(inputs[0], target, weight)
+    relevance = weight * np.sqrt(sigmoid(slope * inputs[0] + intercept))  # most rows are hopeless
+    centre = np.average(inputs, axis=1, weights=relevance)[:, None]
+    spread = np.sqrt(np.average((inputs - centre) ** 2, axis=1, weights=relevance)) + 1e-6
+    design, ridge = (
+        np.vstack([(inputs - centre) / spread[:, None], np.ones(len(target))]),
+        np.append(penalty, 0),
+    )
+    fitted = np.zeros(len(design))
+    fitted[0], fitted[-1] = slope * spread[0], intercept + slope * centre[0, 0]
+    for _ in range(5):
+        log_odds = fitted @ design
+        p = sigmoid(log_odds + class_offsets(log_odds, label, target, weight))
+        curvature = (design * (weight * p * (1 - p))) @ design.T + np.diag(ridge + 1)
+        step = np.linalg.solve(curvature, design @ (weight * (target - p)) - ridge * fitted)
+        fitted += step / max(1, np.abs(step).max())
+        fitted[0] = max(fitted[0], 0.05 * spread[0])
+    return fitted[:-1] / spread
+
+
+def fit_intercept(log_odds: Floats, target: Floats, weight: Floats) -> float:
+    """The shift after which the rows expect as many matches as they have."""
+    shift = float(
+        logit(np.average(target, weights=weight, keepdims=True))[0] - np.average(log_odds, weights=weight)
+    )
+    for _ in range(8):
+        p = sigmoid(log_odds + shift)
+        shift += float(np.clip(weight @ (target - p) / (weight @ (p * (1 - p)) + 1e-9), -1.5, 1.5))
+    return shift
 
 
 def class_offsets(log_odds: Floats, label: Ints, target: Floats, weight: Floats) -> Floats:

@@ -22,3 +22,5 @@ def _from_version_1(stored: Data) -> None:
         for stage in chain["stages"]:
             if stage["stage"] == "boxes":
                 stage["moved_rows"] = 40
+            if stage["stage"] == "rescore":
+                stage["linear"] = {}

@@ -9,7 +9,7 @@ import numpy as np
 from odgcn_cli.refiner.class_slopes import ClassSlopes
 from odgcn_cli.refiner.evidence import reasons
 from odgcn_cli.refiner.forest import Features, Forest, Growth
-from odgcn_cli.refiner.logistic import class_offsets, fit_line, logit, sigmoid, tamed
+from odgcn_cli.refiner.logistic import class_offsets, fit_intercept, fit_within_classes, logit, sigmoid, tamed
 from odgcn_cli.refiner.neighbours import SPREAD
 from odgcn_cli.refiner.scene import Scene
 from odgcn_cli.refiner.stage import Context, Lesson, Reason, Stage
@@ -18,10 +18,18 @@ from odgcn_cli.structures import Detections, Floats, Ints
 
 GROWTH = Growth(trees=200, leaves=24, rate=0.06, l2=30, feature_share=0.35, random_cuts=True)
 MOST_ROWS = 80_000
-RARITY = 0.35
+RARITY = 0.2
+# Each feature's ridge penalty, and the share of its slope that is kept. The first is a learned Soft-NMS.
+LINEAR = {"stronger_iou_squared": (3.0, 1.0)} | dict.fromkeys(
+    (
+        *("stronger_mine", "stronger_cover", "support_log_ratio", "support_spread", "rival_log_share"),
+        *("peer_apart", "company_affinity", "area_clipped", "aspect_and_area_oddness"),
+    ),
+    (20.0, 0.4),
+)
 # With few labelled objects much of the correction is noise, so only a part of it is applied.
 OBJECTS = (100, 700, 3_000, 20_000)
-STRENGTH = (0.4, 0.6, 0.8, 1.0)
+STRENGTH = (0.3, 0.45, 0.75, 1.0)
 FOREST_SIZE = (0.2, 0.3, 0.5, 1.0)
 BY_CLASS = (
     *("score", "area_for_class", "aspect_for_class", "height_for_class", "area_oddness", "aspect_oddness"),
@@ -33,7 +41,8 @@ BY_CLASS = (
 class Rescore(Stage, frozen=True):
     can_change_only_scores = True
 
-    line: tuple[float, float]  # calibrates the old log-odds; the forest adds to it
+    line: tuple[float, float]  # calibrates the old log-odds; the rest adds to it
+    linear: dict[str, float]  # the slope of each of a few features
     forest: Forest
     by_class: ClassSlopes
 
@@ -50,18 +59,23 @@ class Rescore(Stage, frozen=True):
         weight = unit_weight * priors.rarity(label, RARITY)
         weight /= np.average(weight, weights=found.score[rows] + 1e-6)
         features = {name: column[rows] for name, column in _features(Scene(found, priors)).items()}
-        slope, intercept = fit_line(tamed(features["score"]), target, weight)
-        start = slope * tamed(features["score"]) + intercept
+        # A line in a few features needs far less data than trees do, so it goes first.
+        inputs = np.array([tamed(features["score"]), *(features[name] for name in LINEAR)])
+        slopes = fit_within_classes(inputs, label, target, weight, [0, *(p for p, _ in LINEAR.values())])
+        slopes[1:] *= [share for _, share in LINEAR.values()]
+        start = slopes @ inputs
+        intercept = fit_intercept(start, target, weight)
         # A shift of a whole class cannot change AP, so the trees are spared from learning one.
-        start += class_offsets(start, label, target, weight)
+        start += intercept + class_offsets(start + intercept, label, target, weight)
         amount = np.log(priors.count.sum() + 1.0)
         strength, size = (float(np.interp(amount, np.log(OBJECTS), each)) for each in (STRENGTH, FOREST_SIZE))
         forest = Forest.fit(features, target, weight, start, "cross_entropy", GROWTH.shortened(size), seed)
         fitted = start + forest.predict(features)
         chance = sigmoid(fitted + class_offsets(fitted, label, target, unit_weight))
         pull, curvature = unit_weight * (target - chance), unit_weight * chance * (1 - chance)
+        linear = dict(zip(LINEAR, slopes[1:].tolist(), strict=True))
         by_class = ClassSlopes.fit(BY_CLASS, features, label, len(priors.count), pull, curvature)
-        return cls((slope, intercept), forest.scaled(strength), by_class.scaled(strength))
+        return cls((float(slopes[0]), intercept), linear, forest.scaled(strength), by_class.scaled(strength))
 
     def apply(self, found: Detections, context: Context) -> Detections:
         features = _features(Scene(found, context.priors))
@@ -75,11 +89,14 @@ class Rescore(Stage, frozen=True):
         parts = self.forest.attribute(features)
         for name, term in zip(self.by_class.names, self.by_class.terms(features, found.label).T, strict=True):
             parts[name] += term
+        for name, slope in self.linear.items():
+            parts[name] += slope * features[name]
         change = self._log_odds(features, found.label) - scene.log_odds
         return reasons(scene, np.arange(len(found)), found.label, parts, change, names)
 
     def _log_odds(self, features: Features, label: Ints) -> Floats:
         start = self.line[0] * tamed(features["score"]) + self.line[1]
+        start += sum(slope * features[name] for name, slope in self.linear.items())
         return start + self.forest.predict(features) + self.by_class.terms(features, label).sum(axis=1)
 
 
@@ -106,6 +123,14 @@ def _features(scene: Scene) -> Features:
         "peer_margin": scene.log_odds - logit(near["peer_best"].astype(float)),
         "rival_margin": scene.log_odds - logit(near["rival_score"].astype(float)),
         "rival_share": score / (score + near["rival_sum"]),
+        "stronger_iou_squared": near["stronger_iou"] ** 2,
+        "stronger_cover": np.minimum(near["stronger_theirs_sum"], 2),
+        "support_log_ratio": np.log1p(near["support_same"] / (score + 1e-3)),
+        "rival_log_share": np.log(score / (score + near["rival_sum"]) + 1e-3),
+        "area_clipped": of_class["area_for_class"].clip(-3, 3),
+        "aspect_and_area_oddness": np.log1p(
+            of_class["area_for_class"] ** 2 + of_class["aspect_for_class"] ** 2
+        ),
         "alternative_best": others.max(axis=1, initial=0) / score,
         "alternative_sum": others.sum(axis=1),
         "alternative_given": found.alt_score[:, :1].any(axis=1),

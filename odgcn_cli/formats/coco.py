@@ -54,6 +54,7 @@ class _Annotation(msgspec.Struct, gc=False):
     id: Id | None = None
     area: float | None = None
     iscrowd: bool | float | None = None
+    ignore: bool | float | None = None
     score: float | None = None
     attributes: _Attributes | list[msgspec.Raw] | str | None = None
 
@@ -89,7 +90,7 @@ def read_coco(path: Path) -> GroundTruth:
         label=_listed(path, "categories", list(class_codes), class_ids)[label],
         xywh=xywh,
         area=np.where(area >= 0, area, xywh[:, 2] * xywh[:, 3]),
-        crowd=np.array([bool(box.iscrowd) for box in boxes], bool),
+        crowd=np.array([bool(box.iscrowd or box.ignore) for box in boxes], bool),
         federated=_federated(images, categories),
     )
     return truth[(truth.image >= 0) & (truth.label >= 0)]
@@ -120,6 +121,12 @@ def _check_annotations(path: Path, boxes: list[_Annotation]) -> None:
             raise InputError(f"{path}: annotation {row:,} has a bbox of {len(box.bbox)} numbers, not 4.")
     if boxes and all(box.score is not None for box in boxes) and len({box.score for box in boxes}) > 1:
         log.warning("The boxes of %s have scores, as detections do. Are the arguments swapped?", path)
+    if ignored := sum(1 for box in boxes if box.ignore and not box.iscrowd):
+        log.info(
+            "%s marks %s boxes as `ignore`. They are neither found nor missed here; pycocotools counts them.",
+            path,
+            f"{ignored:,}",
+        )
     ids = [box.id for box in boxes if box.id is not None]
     distinct = set(ids)
     if len(distinct) < len(ids):

@@ -66,6 +66,6 @@ def _check_boxes(path: Path, truth: GroundTruth) -> None:
         )
     if truth.crowd.all():
         raise InputError(
-            f"{path}: every box is marked as crowd (iscrowd 1, or difficult), so there is nothing to find. "
+            f"{path}: every box is marked as crowd (iscrowd, ignore or difficult), so there is nothing to find. "
             "CVAT exports masks that way: set iscrowd to 0."
         )

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,12 +14,17 @@ import numpy as np
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats.foreign import rotated_boxes
 from odgcn_cli.formats.ids import Codes, canonical, in_order, positions, some
+from odgcn_cli.formats.image_sizes import with_image_sizes
 from odgcn_cli.formats.json_text import parse_json
-from odgcn_cli.structures import Classes, Federated, GroundTruth, Id, Images, Ints
+from odgcn_cli.formats.mask_boxes import Segmentation, box_around
+from odgcn_cli.structures import Bools, Classes, Federated, Floats, GroundTruth, Id, Images, Ints
 
 log = logging.getLogger(__name__)
 
 WANTED = "ground truth (COCO or LVIS JSON, a YOLO data.yaml, or a folder of VOC XML)"
+YES = (1, "1", "true", "True", "yes")
+SMALL_AREA = 32**2
+AREA_SAMPLE = 1000
 
 
 class Image(msgspec.Struct, gc=False):
@@ -50,13 +56,21 @@ class _Attributes(msgspec.Struct, gc=False):
 class _Annotation(msgspec.Struct, gc=False):
     image_id: Id
     category_id: Id
-    bbox: tuple[float, ...]
+    bbox: tuple[float, ...] | None = None
     id: Id | None = None
     area: float | None = None
     iscrowd: bool | float | None = None
-    ignore: bool | float | None = None
+    ignore: Any = None
     score: float | None = None
     attributes: _Attributes | list[msgspec.Raw] | str | None = None
+
+
+class _Mask(msgspec.Struct, gc=False):
+    segmentation: msgspec.Raw = msgspec.Raw(b"null")
+
+
+class _Masks(msgspec.Struct):
+    annotations: list[_Mask]
 
 
 class _Dataset(msgspec.Struct):
@@ -71,7 +85,9 @@ Entry = TypeVar("Entry", Image, Category)
 def read_coco(path: Path) -> GroundTruth:
     dataset = parse_json(path, lambda text: _parse(path, text), WANTED)
     boxes = dataset.annotations or []
-    _check_annotations(path, boxes)
+    xywh = _boxes(path, boxes)
+    crowd = _crowd(path, boxes)
+    _note_ids_and_scores(path, boxes)
     image_codes, class_codes = Codes[Id](), Codes[Id]()
     image = image_codes.of([box.image_id for box in boxes])
     label = class_codes.of([box.category_id for box in boxes])
@@ -81,19 +97,19 @@ def read_coco(path: Path) -> GroundTruth:
     image_ids, class_ids = tuple(each.id for each in images), tuple(each.id for each in categories)
 
     sizes = np.array([(each.width or None, each.height or None) for each in images], float).reshape(-1, 2)
-    xywh = np.fromiter(chain.from_iterable([box.bbox for box in boxes]), float).reshape(-1, 4)
-    area = np.array([box.area for box in boxes], float)
     truth = GroundTruth(
         images=Images(image_ids, tuple(each.name for each in images), sizes),
         classes=Classes(class_ids, tuple(str(each.name or each.id) for each in categories)),
         image=_listed(path, "images", list(image_codes), image_ids)[image],
         label=_listed(path, "categories", list(class_codes), class_ids)[label],
         xywh=xywh,
-        area=np.where(area >= 0, area, xywh[:, 2] * xywh[:, 3]),
-        crowd=np.array([bool(box.iscrowd or box.ignore) for box in boxes], bool),
+        area=_areas(path, np.array([box.area for box in boxes], float), xywh[:, 2] * xywh[:, 3]),
+        crowd=crowd,
         federated=_federated(images, categories),
     )
-    return truth[(truth.image >= 0) & (truth.label >= 0)]
+    truth = truth[(truth.image >= 0) & (truth.label >= 0) & xywh.any(axis=1)]
+    above = path.absolute().parent.parent
+    return with_image_sizes(truth, (path.parent, path.parent / "images", above / "images"))
 
 
 def _parse(path: Path, text: bytearray) -> _Dataset:
@@ -106,27 +122,91 @@ def _parse(path: Path, text: bytearray) -> _Dataset:
         else:
             if dataset.images is None and dataset.annotations is None:
                 raise InputError(f'{path} has no "images" or "annotations". Expected {WANTED}.')
+            _boxes_from_masks(path, text, dataset.annotations or [])
             return dataset
     raise InputError(
         f"{path} is a list of rows, as detections are. Are the arguments swapped? --gt takes {WANTED}."
     )
 
 
-def _check_annotations(path: Path, boxes: list[_Annotation]) -> None:
+def _boxes_from_masks(path: Path, text: bytearray, boxes: list[_Annotation]) -> None:
+    """Give a box to each annotation that has only a mask. Masks are large, so no other one is decoded."""
+    rows = [row for row, box in enumerate(boxes) if not (box.bbox and (box.bbox[-1] or any(box.bbox[2:])))]
+    if not rows:
+        return
+    masks, filled = msgspec.json.decode(text, type=_Masks).annotations, 0
+    decoder = msgspec.json.Decoder(Segmentation, strict=False)
+    for row in rows:
+        with suppress(msgspec.ValidationError):
+            if box := box_around(decoder.decode(masks[row].segmentation)):
+                boxes[row].bbox, filled = box, filled + 1
+    if filled:
+        log.info("%s: %d annotations have no box, or an empty one, so their masks give it.", path, filled)
+
+
+def _boxes(path: Path, boxes: list[_Annotation]) -> Floats:
+    """(G, 4) xywh."""
+    numbers = [box.bbox or () for box in boxes]
     for row, box in enumerate(boxes, 1):
-        turned = isinstance(box.attributes, _Attributes) and box.attributes.rotation
-        if len(box.bbox) in (5, 8) or (isinstance(turned, float) and turned % 180):
+        turned = box.attributes and isinstance(box.attributes, _Attributes) and box.attributes.rotation
+        if turned and isinstance(turned, float) and turned % 180:
             raise rotated_boxes(f"{path}: annotation {row:,}")
-        if len(box.bbox) != 4:
-            raise InputError(f"{path}: annotation {row:,} has a bbox of {len(box.bbox)} numbers, not 4.")
+    if set(map(len, numbers)) - {4}:
+        row, count = next((row, len(box)) for row, box in enumerate(numbers, 1) if len(box) != 4)
+        if count in (5, 8):
+            raise rotated_boxes(f"{path}: annotation {row:,}")
+        fault = f"a bbox of {count} numbers, not 4" if count else "neither a bbox nor a segmentation"
+        raise InputError(f"{path}: annotation {row:,} has {fault}.")
+    xywh = np.fromiter(chain.from_iterable(numbers), float, 4 * len(numbers)).reshape(-1, 4)
+    if empty := np.count_nonzero(~xywh.any(axis=1)):
+        if empty == len(xywh):
+            raise InputError(f"{path}: every bbox is [0, 0, 0, 0], and there are no masks to take them from.")
+        log.info(
+            "%s: %d boxes of [0, 0, 0, 0] with no mask are left out; pycocotools counts them.", path, empty
+        )
+    return xywh
+
+
+def _areas(path: Path, stated: Floats, of_box: Floats) -> Floats:
+    """The stated areas, which may be the masks', except where they cannot be the objects' own."""
+    wrong = (stated <= 1) & (of_box > SMALL_AREA)  # 0, 1, or a share of the image
+    step = len(stated) // AREA_SAMPLE + 1
+    sample, box_sample = stated[::step], of_box[::step]
+    if (
+        np.count_nonzero(sample > 1.5 * box_sample + 1) > len(sample) / 2
+    ):  # the images', or from before a resize
+        wrong |= stated >= 0
+    values, counts = np.unique(sample[sample >= 0], return_counts=True)
+    for value in values[counts >= max(len(sample) / 10, min(len(sample), 10))]:
+        sharing = box_sample[sample == value]
+        if sharing.max() > 2 * sharing.min() and max(value, sharing.max()) > SMALL_AREA:
+            wrong |= stated == value
+    if count := np.count_nonzero(wrong & (stated >= 0)):
+        log.info(
+            "%s: the `area` of %d boxes cannot be theirs, so width times height decides their size here; "
+            "pycocotools uses it.",
+            path,
+            count,
+        )
+    return np.where((stated >= 0) & ~wrong, stated, of_box)
+
+
+def _crowd(path: Path, boxes: list[_Annotation]) -> Bools:
+    crowd = np.array([box.iscrowd or False for box in boxes], bool)
+    ignored = [row for row, box in enumerate(boxes) if box.ignore and box.ignore in YES and not box.iscrowd]
+    if ignored:
+        log.info(
+            "%s marks %d boxes as `ignore`. They are neither found nor missed here; pycocotools counts them.",
+            path,
+            len(ignored),
+        )
+    crowd[ignored] = True
+    return crowd
+
+
+def _note_ids_and_scores(path: Path, boxes: list[_Annotation]) -> None:
     if boxes and all(box.score is not None for box in boxes) and len({box.score for box in boxes}) > 1:
         log.warning("The boxes of %s have scores, as detections do. Are the arguments swapped?", path)
-    if ignored := sum(1 for box in boxes if box.ignore and not box.iscrowd):
-        log.info(
-            "%s marks %s boxes as `ignore`. They are neither found nor missed here; pycocotools counts them.",
-            path,
-            f"{ignored:,}",
-        )
     ids = [box.id for box in boxes if box.id is not None]
     distinct = set(ids)
     if len(distinct) < len(ids):

@@ -12,6 +12,7 @@ from odgcn_cli.errors import InputError
 from odgcn_cli.formats.detection_file import DetectionFile
 from odgcn_cli.formats.ids import number, positions
 from odgcn_cli.structures import Id, Images, Ints
+from odgcn_cli.structures.uploads import are_uploads, original_names
 
 RULES = {
     "id": "id",
@@ -85,13 +86,18 @@ def _by_name(file: DetectionFile, images: Images) -> Ints:
         _bare,
     ]
     join = np.full(len(mine), -1)
+
+    def extend(keys: Sequence[Id], table: Sequence[Id]) -> None:
+        places = _lookup(keys, table)
+        fresh = (join < 0) & (_lookup(keys, keys) >= 0) & ~np.isin(places, join)
+        join[fresh] = places[fresh]
+
     for spell in spellings:
-        keys = list(map(spell, mine))
-        found = _lookup(keys, list(map(spell, theirs)))
-        fresh = (join < 0) & (_lookup(keys, keys) >= 0) & ~np.isin(found, join)
-        join[fresh] = found[fresh]
+        extend(list(map(spell, mine)), list(map(spell, theirs)))
         if (join >= 0).all():
-            break
+            return join
+    if are_uploads(mine) or are_uploads(theirs):
+        extend(list(map(_bare, original_names(mine))), list(map(_bare, original_names(theirs))))
     return join
 
 

@@ -5,6 +5,7 @@ import pytest
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats import read_ground_truth
 from tests.formats.samples import fixture_rows, save
+from tests.formats.test_yolo import blank, predictions
 
 
 def box(corners):
@@ -50,6 +51,31 @@ def test_a_devkit_folder_says_where_its_images_are(tmp_path):
     save(tmp_path / "JPEGImages/a.jpg", "")
     images = read_ground_truth(tmp_path).images
     assert (images.folder, images.file_names) == (tmp_path / "JPEGImages", ("a.jpg",))
+
+
+@pytest.mark.parametrize(
+    ("typed", "names", "labels"),
+    [
+        (["Person", "Person", "person", "cat"], ("cat", "person"), [1, 1, 1, 0]),
+        (["Cat", "person", "Person", "Dog"], ("Cat", "Dog", "Person"), [0, 2, 2, 1]),
+        (["hard hat", "hard_hat", "HARD-HAT", "hard hat"], ("hard hat",), [0, 0, 0, 0]),
+        (["a", "A", "Kb", "kb"], ("A", "Kb", "a", "kb"), [2, 0, 1, 3]),
+    ],
+)
+def test_a_class_typed_in_several_ways_is_one_class(tmp_path, notes, typed, names, labels):
+    truth = read_ground_truth(voc(tmp_path, a="".join(thing(name, (1, 1, 5, 5)) for name in typed)))
+    assert (truth.classes.names, truth.label.tolist()) == (names, labels)
+    assert ("Reading the class" in notes.text) == (len(names) < 4)
+
+
+@pytest.mark.parametrize("pictures", ["JPEGImages", "images", "Annotations", "."])
+@pytest.mark.parametrize("size", ["<size><width>0</width><height>0</height></size>", ""])
+def test_a_missing_size_is_taken_from_the_image(evaluate, tmp_path, pictures, size):
+    for stem, content in {"a": thing("cat", (21, 11, 80, 50)), "b": thing("dog", (101, 21, 140, 40))}.items():
+        save(tmp_path / f"set/Annotations/{stem}.xml", f"<annotation>{size}{content}</annotation>")
+        save(tmp_path / "set" / pictures / f"{stem}.png", blank(200, 100))
+    outcome = evaluate(tmp_path / "set", predictions(tmp_path / "predict"), "--class-ids", "from0")
+    assert outcome.figures["AP"] == pytest.approx(1)
 
 
 def test_the_real_sample(data):

@@ -1,6 +1,8 @@
 """Ground truth in any format, and the checks that all formats share."""
 
 import logging
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +23,10 @@ def read_ground_truth(path: Path, split: str = "val") -> GroundTruth:
         raise InputError(f"{path} lists no images.")
     if len(truth):
         _check_boxes(path, truth)
-    return truth
+    # A name that was pasted may hold a no-break space, and would then match no other file's.
+    classes = zip(truth.classes.ids, truth.classes.names, strict=True)
+    names = tuple(" ".join(name.split()) or str(id_) for id_, name in classes)
+    return replace(truth, classes=replace(truth.classes, names=names))
 
 
 def warn_if_memorised(path: Path, split: str) -> None:
@@ -35,7 +40,11 @@ def warn_if_memorised(path: Path, split: str) -> None:
 
 def find_data_yaml(path: Path) -> Path | None:
     if path.is_dir():
-        return next((file for file in (path / "data.yaml", path / "dataset.yaml") if file.is_file()), None)
+        if usual := [file for file in (path / "data.yaml", path / "dataset.yaml") if file.is_file()]:
+            return usual[0]
+        others = [file for file in path.glob("[!.]*.y*ml") if file.suffix in (".yaml", ".yml")]
+        voc_files = chain(path.glob("*.[xX][mM][lL]"), path.glob("[Aa]nnotations/*.[xX][mM][lL]"))
+        return others[0] if len(others) == 1 and not any(voc_files) else None
     return path if path.suffix.lower() in (".yaml", ".yml") else None
 
 
@@ -66,6 +75,6 @@ def _check_boxes(path: Path, truth: GroundTruth) -> None:
         )
     if truth.crowd.all():
         raise InputError(
-            f"{path}: every box is marked as crowd (iscrowd, ignore or difficult), so there is nothing to find. "
-            "CVAT exports masks that way: set iscrowd to 0."
+            f"{path}: every box is marked as crowd (iscrowd, ignore or difficult), so there is nothing to "
+            "find. CVAT exports masks that way: set iscrowd to 0."
         )

@@ -64,6 +64,11 @@ def test_names_stay_as_written(tmp_path):
     assert truth.classes.names == ("no", "010", "猫")
 
 
+def test_stray_spaces_are_no_part_of_a_name(tmp_path):
+    truth = read_ground_truth(dataset(tmp_path, "val: images/val\nnames: [tabby\xa0cat, ' dog ']"))
+    assert truth.classes.names == ("tabby cat", "dog")
+
+
 def test_a_missing_or_empty_label_file_is_a_background_image(tmp_path):
     truth = read_ground_truth(dataset(tmp_path, labels={**LABELS, "c": None, "d": "", "e": "\n"}))
     assert (len(truth.images), len(truth)) == (5, 2)

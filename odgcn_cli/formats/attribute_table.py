@@ -5,13 +5,16 @@ import io
 import logging
 import math
 import re
+import unicodedata
 from collections.abc import Iterator
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats.files import read_text
+from odgcn_cli.formats.ids import some
 from odgcn_cli.formats.limits import check_class_count
 from odgcn_cli.structures import Floats
 
@@ -20,9 +23,13 @@ log = logging.getLogger(__name__)
 MAX_ATTRIBUTES = 2_000
 SHAPE = "Expected a header of attributes, then one row a class: its name, and a count for each attribute."
 NAME_TITLES = {"name", "class", "class name", "class_name"}
+ID_TITLES = {"id", "index", "class id", "class_id", "category_id"}
 TOTALS = {"total", "totals", "grand total"}
 DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(\d{1,2}|\d{4,})")  # 1,234 could be either, so it is refused
 THOUSANDS_DOT = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+THOUSANDS_SPACE = re.compile(r"[1-9]\d{0,2}( \d{3})+([.,]\d+)?")
+PROSE = re.compile(r"[^\W\d]{4}")
+ROWS_TO_JUDGE_COLUMNS = 50
 WORDS = {"": 0, "false": 0, "no": 0, "true": 1, "yes": 1, "x": 1}
 
 
@@ -36,14 +43,17 @@ def read_attribute_table(path: Path) -> tuple[list[str], Floats]:
         raise InputError(f"{path} has numbers where its header should be. {SHAPE}")
     if len(header) - 1 > MAX_ATTRIBUTES:
         raise InputError(f"{path} has {len(header) - 1:,} attributes; the limit is {MAX_ATTRIBUTES:,}.")
-    titles = [title.lower() for title in header]
-    named = next((place for place, title in enumerate(titles) if title in NAME_TITLES), 0)
-    columns = [place for place, title in enumerate(titles) if place != named and title not in ("", *TOTALS)]
-    if len(columns) < len(header) - 1:
-        log.info("%s has a column of totals, or one without a title, which is left out.", path)
+    first = list(islice(rows, ROWS_TO_JUDGE_COLUMNS))
+    named, columns = _columns(header, [cells for _, cells in first if cells != header])
+    if left_out := [header[place] for place in sorted(set(range(len(header))) - {named, *columns})]:
+        log.info(
+            "%s: columns of totals, ids or remarks, or without a title, are left out (%s).",
+            path,
+            some(left_out),
+        )
 
     table: dict[str, Floats] = {}
-    for line, cells in rows:
+    for line, cells in chain(first, rows):
         if not any(cells) or cells == header or TOTALS & {cell.lower() for cell in cells[: named + 1]}:
             continue
         if len(cells) < len(header) or any(cells[len(header) :]):
@@ -68,8 +78,26 @@ def read_attribute_table(path: Path) -> tuple[list[str], Floats]:
     return list(table), np.array(list(table.values()))
 
 
+def _columns(header: list[str], rows: list[list[str]]) -> tuple[int, list[int]]:
+    """The place of the class names, and those of the attributes."""
+    titles = [title.lower() for title in header]
+    filled = [
+        [cells[place] for cells in rows if any(cells[place : place + 1])] for place in range(len(header))
+    ]
+    leftmost = next((place for place, title in enumerate(titles) if title or filled[place]), 0)
+    named = next((place for place, title in enumerate(titles) if title in NAME_TITLES), leftmost)
+    skipped = ("", *TOTALS, *ID_TITLES)
+    columns = [place for place, title in enumerate(titles) if place != named and title not in skipped]
+    counts = [place for place in columns if not _are_remarks(filled[place])]
+    return named, counts if len(counts) > 1 else columns  # "class, attribute, count" is another shape
+
+
+def _are_remarks(cells: list[str]) -> bool:
+    return all(math.isnan(_number(cell)) for cell in cells) and any(map(PROSE.search, cells))
+
+
 def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
-    text = read_text(path)
+    text = read_text(path).replace("\xa0", " ")
     lines = text[: 1 << 20].splitlines()
     delimiter = max("\t;|,", key=lambda mark: sum(mark in line for line in lines))
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
@@ -90,6 +118,10 @@ def _number(cell: str) -> float:
     try:
         return float(cell)
     except ValueError:
-        if DECIMAL_COMMA.fullmatch(cell):
-            return float(cell.replace(",", "."))
+        cell = unicodedata.normalize("NFKC", cell)  # full-width digits, and no-break spaces
+        if DECIMAL_COMMA.fullmatch(cell) or THOUSANDS_SPACE.fullmatch(cell):
+            cell = cell.replace(",", ".").replace(" ", "")
+    try:
+        return float(cell)
+    except ValueError:
         return WORDS.get(cell.lower(), math.nan)

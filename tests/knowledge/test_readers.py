@@ -143,6 +143,8 @@ def test_ade20k_as_matlab_wrote_it(tmp_path):
         "name,red,round\napple,2,0.5\nbrick,1,0\n",
         "# from pandas\n,red,Class,round,\n0,2,apple,0.5,\n1,1,brick,0,\n",
         "\ufeffname;red;round\r\napple;2;0,5\r\nbrick;1;\r\n;;\r\n",
+        "id,name,red,round,Remarks\n7,apple,2,0.5,checked\n8,brick,1,0,\n",
+        ",fruit,red,round\n,apple,2,\uff10\uff0e\uff15\n,brick,1,0\n",
         "My table\t\t\n\n\tred\tround\napple\t2\t.5\nbrick\tTrue\tFalse",
         'name, red, round, Total\n"apple", 1, 0.5, 1.5\nbrick,1,0,1\napple,1,0,1\nTotal,3,0.5,3.5\n',
     ],
@@ -151,6 +153,11 @@ def test_attribute_tables_as_people_save_them(tmp_path, text):
     (tmp_path / "a.csv").write_bytes(text.encode())
     names, counts = read_attribute_table(tmp_path / "a.csv")
     assert (names, counts.tolist()) == (["apple", "brick"], [[2, 0.5], [1, 0]])
+
+
+def test_spaces_may_mark_thousands(tmp_path):
+    (tmp_path / "a.csv").write_text("name;red;round\napple;1\u202f200;1 000,5\n", "utf-8")
+    assert read_attribute_table(tmp_path / "a.csv")[1].tolist() == [[1200, 1000.5]]
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from odgcn_cli.structures.boxes import xyxy_to_xywh
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-Picture = Any  # a path, a PIL image, an (H, W, 3) RGB array of bytes, or a (3, H, W) tensor
+Picture = Any  # a path, a PIL image, an (H, W, 3) RGB or (H, W) grey array, or a (3, H, W) tensor
 
 
 class Frame(NamedTuple):
@@ -57,17 +57,15 @@ def unpack(frame: Any, spaces: LabelSpaces) -> Unpacked:
 def as_picture(picture: Picture) -> "Image":
     from PIL import Image
 
-    from odgcn_cli.images import open_image
+    from odgcn_cli.images import as_rgb, from_array, open_image
 
     if isinstance(picture, str | Path):
         return open_image(Path(picture))
-    if hasattr(picture, "permute"):  # torchvision's
-        picture = picture.permute(1, 2, 0).squeeze(-1)
-    if not isinstance(picture, Image.Image):
-        values = _numpy(picture)
-        values = values * 255 if values.dtype.kind == "f" and values.max() <= 1 else values
-        picture = Image.fromarray(np.ascontiguousarray(values.round(), np.uint8))
-    return picture.convert("RGB")
+    if isinstance(picture, Image.Image):
+        return as_rgb(picture)
+    if hasattr(picture, "permute") and picture.ndim == 3:  # torchvision's
+        picture = picture.permute(1, 2, 0)
+    return from_array(_numpy(picture))
 
 
 def _from_frame(frame: Frame, space: LabelSpace, fixed_boxes: bool = False) -> Unpacked:
@@ -142,7 +140,8 @@ def _from_results(results: Any, space: LabelSpace) -> Unpacked:
         refined.boxes = type(results.boxes)(_like(results.boxes.data, rows), results.orig_shape)
         return refined
 
-    return Unpacked(inner.found, repack, results.orig_img[..., ::-1], (width, height))  # it holds BGR
+    picture = np.atleast_3d(results.orig_img)[..., :3][..., ::-1]  # it holds grey, BGR or BGRA
+    return Unpacked(inner.found, repack, picture, (width, height))
 
 
 def _top_classes(frame: Frame, space: LabelSpace, rows: int) -> tuple[Ints | None, Floats | None]:

@@ -9,6 +9,7 @@ from odgcn_cli.errors import InputError
 from odgcn_cli.formats.ids import number, some
 from odgcn_cli.images import is_image, list_images, locate_table
 from odgcn_cli.structures import Id, Images
+from odgcn_cli.structures.file_names import as_text
 
 log = logging.getLogger(__name__)
 
@@ -42,16 +43,20 @@ def find_sources(images: Path | None, labelled: Images | None) -> list[Source]:
     return _all_in(images, folder) if labelled is None else _labelled_in(images, folder, labelled)
 
 
+def _name_in(folder: Path, path: Path) -> str:
+    return as_text(path.relative_to(folder).as_posix())
+
+
 def _all_in(images: Path, folder: Path) -> list[Source]:
     paths = list_images(images) if images.is_dir() else [images]
     if not paths:
         raise InputError(f"There are no images in {images}.")
-    names = [path.relative_to(folder).as_posix() for path in paths]
+    names = [_name_in(folder, path) for path in paths]
     # The plainest ids that tell all the images apart: COCO's numbers, stems, or whole names.
     numbers = [
         int(path.stem) if path.stem.isdecimal() and number(path.stem) is not None else None for path in paths
     ]
-    choices: list[list] = [numbers, [path.stem for path in paths], names]
+    choices: list[list] = [numbers, [as_text(path.stem) for path in paths], names]
     ids = next(ids for ids in choices if None not in ids and len(set(ids)) == len(ids))
     return sorted(map(Source, paths, ids, names), key=lambda source: source.id)
 
@@ -60,7 +65,7 @@ def _labelled_in(images: Path, folder: Path, labelled: Images) -> list[Source]:
     names = [name or str(id_) for id_, name in zip(labelled.ids, labelled.file_names, strict=True)]
     paths = locate_table(folder, labelled)
     sources = [
-        Source(path, id_, name if given else path.relative_to(folder).as_posix(), (width, height))
+        Source(path, id_, as_text(name) if given else _name_in(folder, path), (width, height))
         for path, id_, name, given, (width, height) in zip(
             paths, labelled.ids, names, labelled.file_names, labelled.sizes.tolist(), strict=True
         )

@@ -7,6 +7,9 @@ import pytest
 import torch
 
 import odgcn_cli as odgcn
+from odgcn_cli.api.frames import as_picture, unpack
+from odgcn_cli.api.labels import LabelSpaces
+from odgcn_cli.formats import Reading
 from odgcn_cli.simulated import NAMES
 from odgcn_cli.structures.boxes import xywh_to_xyxy
 
@@ -57,6 +60,18 @@ def test_other_columns_follow_their_rows_and_masks_keep_their_boxes(trained, new
     assert (
         len(out["masks"]) > len(xyxy) and torch.equal(out["boxes"], xyxy[out["masks"]]) and out["name"] == "a"
     )
+
+
+@pytest.mark.parametrize("channels", [None, 1, 3, 4])
+def test_the_picture_of_a_results_is_rgb_whatever_the_model_takes(channels):
+    from ultralytics.engine.results import Results
+
+    bgra = np.random.default_rng(0).integers(256, size=(6, 8, 4), dtype=np.uint8)
+    results = Results(
+        bgra[..., :channels] if channels else bgra[..., 0], "a.jpg", {0: "a"}, torch.zeros(0, 6)
+    )
+    picture = as_picture(unpack(results, LabelSpaces(Reading((0,), ("a",)), None)).picture)
+    assert np.array_equal(picture, bgra[..., [2, 1, 0] if channels in (3, 4) else [0, 0, 0]])
 
 
 def test_the_old_threshold(trained, new_rows):

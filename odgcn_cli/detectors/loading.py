@@ -13,6 +13,7 @@ from odgcn_cli.detectors.interface import Detector
 from odgcn_cli.detectors.settings import DetectorSettings, Family, Overrides
 from odgcn_cli.detectors.specs import family_of
 from odgcn_cli.errors import InputError
+from odgcn_cli.folders import house_libraries
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +60,7 @@ def require(library: str, user: str) -> None:
     """Call before importing a library: stops its telemetry, and says how to install it if it is an extra."""
     for name, value in ENVIRONMENT.items():
         os.environ.setdefault(name, value)
+    house_libraries()
     if not find_spec(library):
         raise InputError(f'{user} needs {library}. In odgcn\'s folder, run: pip install ".[{library}]"')
 

@@ -23,6 +23,7 @@ from odgcn_cli.detectors.finetuned import (
     read_finetuned,
     write_finetuned,
 )
+from odgcn_cli.detectors.loading import require
 from odgcn_cli.detectors.team import Team
 from odgcn_cli.errors import InputError
 from odgcn_cli.finetune import validation
@@ -82,6 +83,7 @@ class Run:
             raise InputError("Give --backbone or --from, not both.")
         if self.lr is not None and not 0 < self.lr < math.inf:
             raise InputError(f"--lr must be above 0, not {self.lr}.")
+        require("timm", "Training a detector")
         modules = None if self.modules is None else parse_modules(self.modules)
         train, held_out = self.data.load(self.seed)
         classes = train.truth.classes

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw
+from safetensors.torch import save_file
 
 from odgcn_cli.simulated import HEIGHT, WIDTH
 from odgcn_cli.structures.boxes import xywh_to_xyxy
@@ -56,6 +57,8 @@ def yolo_weights(tmp_path_factory, enliven):
             yolo = (RTDETR if "rtdetr" in name else YOLO)(str(folder / f"{name}.yaml"))
             yolo.model.names = dict(enumerate(NAMES))
             yolo.model.args["imgsz"] = 96
+            if "yoloe" in name:
+                yolo.model.set_classes(NAMES, torch.nn.functional.normalize(torch.randn(1, 7, 512), dim=2))
             enliven(yolo.model.eval(), yolo.model)
             torch.save({"model": yolo.model, "train_args": {"imgsz": 96, "task": yolo.task}}, path)
         return path
@@ -77,6 +80,18 @@ def tiny_backbone(folder, seed):
     )
     Dinov2Model(config).save_pretrained(folder)
     return str(folder)
+
+
+def save_timm(folder, name, **sizes):
+    """A folder as timm's `local-dir:` reads it."""
+    import timm
+
+    torch.manual_seed(0)
+    model = timm.create_model(name, **sizes)
+    config = {"architecture": name, "model_args": sizes, "pretrained_cfg": model.pretrained_cfg}
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    save_file(model.state_dict(), folder / "model.safetensors")
 
 
 def paint(truth, folder):

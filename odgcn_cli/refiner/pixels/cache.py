@@ -52,7 +52,7 @@ class GridCache:
         """The boxes' descriptors, so that training again with other options need not pool again."""
 
         def compute() -> Tensor:
-            return describe(self.grid(image).to(self.backbone.device), torch.from_numpy(unit_xyxy)).cpu()
+            return describe(self.grid(image), torch.from_numpy(unit_xyxy))
 
         return self._remembered(self.place_of(image, DESCRIPTOR + unit_xyxy.tobytes()), compute)
 
@@ -81,6 +81,7 @@ class GridCache:
         for _, size, path in sorted(entries):
             if used <= most:
                 break
-            path.unlink(missing_ok=True)
+            with suppress(OSError):  # another run has removed it or, on Windows, is reading it
+                path.unlink()
             used -= size
         return used

@@ -30,7 +30,7 @@ class Examples:
     def __init__(self, lesson: Lesson, pixels: Pixels, images: Ints) -> None:
         found, priors = lesson.found, lesson.context.priors
         found = found[np.isin(found.image, images) & (rank_within(found.image, found.score) < REGIONS)]
-        self.found, self.rows, self.device = found, Rows.of(found, pixels), pixels.device
+        self.found, self.rows = found, Rows.of(found, pixels)
         self.objects, self.object_regions = pixels.of_objects(images)
         self.member = member_of(found.image, lesson.truth.images.groups)
         self.object_member = member_of(self.objects.image, lesson.truth.images.groups)
@@ -44,6 +44,4 @@ class Examples:
         self.target, self.overlap = nearest(self.objects, found)  # of the row's own class
 
     def tensor(self, values: Floats | Ints) -> Tensor:
-        return torch.from_numpy(values.astype(np.float32) if values.dtype.kind == "f" else values).to(
-            self.device
-        )
+        return torch.from_numpy(values.astype(np.float32) if values.dtype.kind == "f" else values)

@@ -20,7 +20,6 @@ from odgcn_cli.refiner.pixels.heads import (
     IMAGES_AT_ONCE,
     Member,
     Sight,
-    mixed_precision,
     reason,
     seating,
 )
@@ -66,7 +65,7 @@ def fit(lesson: Lesson, pixels: Pixels, graphs: Sequence[Floats], spatial: bool)
     if np.count_nonzero(data.rate) < 30:
         return None
     features, classes = (data.rows.regions.shape[1] - 4 * PROFILE) // 2, len(lesson.truth.classes)
-    members = [m.to(pixels.device) for m in build(features, classes, graphs, spatial, lesson.options.seed)]
+    members = build(features, classes, graphs, spatial, lesson.options.seed)
     effort = min(1.5, max(len(images) / FULL_SCHEDULE_IMAGES, 0.02) ** 0.6)
 
     sample = data.rows.regions[:: len(data.found) // 5000 + 1, : 2 * features].float()
@@ -86,7 +85,7 @@ def fit(lesson: Lesson, pixels: Pixels, graphs: Sequence[Floats], spatial: bool)
     sight = Sight(
         *(torch.cat([getattr(s, name) for s in sights])[order] for name in ("logits", "scalars", "edges"))
     )
-    blend = fit_linear(sight.scalars.T.cpu().numpy(), data.rate, data.weight)
+    blend = fit_linear(sight.scalars.T.numpy(), data.rate, data.weight)
     for k, member in enumerate(members):
         _fit_reasoner(member, data, sight, blend, k, effort, rng)
     _temper(members, data, sight, blend)
@@ -105,10 +104,10 @@ def _optimise(
     """Minimise `loss` on batches of indices that are drawn by `chance`."""
     if not chance.any():
         return
-    steps, device = max(20, round(schedule["steps"] * effort)), next(network.parameters()).device
+    steps = max(20, round(schedule["steps"] * effort))
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=schedule["decay"], fused=True)
     rates = torch.optim.lr_scheduler.OneCycleLR(optimiser, schedule["rate"], steps, pct_start=0.11)
-    batches = torch.from_numpy(rng.choice(len(chance), (steps, batch), p=chance / chance.sum())).to(device)
+    batches = torch.from_numpy(rng.choice(len(chance), (steps, batch), p=chance / chance.sum()))
     for indices in batches:
         optimiser.zero_grad()
         loss(indices).backward()
@@ -138,8 +137,7 @@ def _fit_probe(member: Member, data: Examples, k: int, effort: float, rng: np.ra
             mask[start : start + len(i)]
             for mask, start in zip(masks, rng.integers(2048 - len(i), size=2), strict=True)
         )
-        with mixed_precision(data.device):
-            logits, objectness, match = probe(inputs[i] * first, named[i], second)
+        logits, objectness, match = probe(inputs[i] * first, named[i], second)
         by_class = cross_entropy(logits, label[i], reduction="none", label_smoothing=0.02) * on_object[i]
         targets = torch.stack([on_object[i], fit[i]])
         return by_class.mean() + 2 * binary_cross_entropy_with_logits(
@@ -169,7 +167,7 @@ def _fit_reasoner(
     effort: float,
     rng: np.random.Generator,
 ) -> None:
-    seats, mask = seating(data.found.image, data.device)
+    seats, mask = seating(data.found.image)
     blended, rate, weight = sight.blended(blend), data.tensor(data.rate), data.tensor(data.weight)
     under, on_object = data.tensor(data.under), data.tensor(data.on_object)
     true_class = under.where(on_object > 0.5, -1)
@@ -181,20 +179,20 @@ def _fit_reasoner(
         by_class = cross_entropy(sight.logits[rows] + out[:, 1:], under[rows], reduction="none")
         return matching + 0.2 * (by_class * on_object[rows] * weight[rows]).mean() + edge_loss
 
-    chance = (data.member[seats[:, 0].cpu().numpy()] != k).astype(float)
+    chance = (data.member[seats[:, 0].numpy()] != k).astype(float)
     _optimise(member.reasoner, REASONER, effort, chance, 16, rng, loss)
 
 
 @torch.no_grad()
 def _temper(members: Sequence[Member], data: Examples, sight: Sight, blend: Floats) -> None:
     """Shrink the corrections to what they are worth on images that their reasoners did not see."""
-    seats, mask = seating(data.found.image, data.device)
+    seats, mask = seating(data.found.image)
     blended, out = sight.blended(blend), sight.logits.new_zeros(len(data.found), 1 + sight.logits.shape[1])
     for k, member in enumerate(members):
-        unseen = data.tensor(np.flatnonzero(data.member[seats[:, 0].cpu().numpy()] == k))
+        unseen = data.tensor(np.flatnonzero(data.member[seats[:, 0].numpy()] == k))
         for i in filter(len, unseen.split(IMAGES_AT_ONCE)):
             out[seats[i][mask[i]]] = reason(member, data.rows, sight, blended, seats[i], mask[i])[0]
-    slopes = fit_linear(torch.stack([blended, out[:, 0]]).cpu().numpy(), data.rate, data.weight)
+    slopes = fit_linear(torch.stack([blended, out[:, 0]]).numpy(), data.rate, data.weight)
     # The class logits serve to find other classes, so they are judged where the detector named a wrong one.
     under = data.tensor(data.under)
     weight = data.tensor(data.on_object * data.weight * (data.under != data.found.label))
@@ -212,7 +210,7 @@ def _temper(members: Sequence[Member], data: Examples, sight: Sight, blend: Floa
 def _trust_in_edges(data: Examples, sight: Sight) -> float:
     """The share of the proposed shifts that gives the best boxes, on images that the finders did not see."""
     rows = np.flatnonzero(data.rate > 0)
-    shift = sight.edges[..., 0].cpu().numpy()[rows] * TYPICAL_ERROR
+    shift = sight.edges[..., 0].numpy()[rows] * TYPICAL_ERROR
     xywh, true_xywh = data.found.xywh[rows], data.objects.xywh[data.target[rows]]
 
     def quality(trust: float) -> float:

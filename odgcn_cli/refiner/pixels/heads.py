@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hkrm.precision import fastest_dtype
 from odgcn_cli.refiner.logistic import logit, tamed
 from odgcn_cli.refiner.pixels.networks import EdgeFinder, Probe, Prototypes, Reasoner, opinions
 from odgcn_cli.refiner.pixels.source import Pixels
@@ -33,12 +32,6 @@ class Member(nn.Module):
         self.reasoner = Reasoner(features, classes, graphs, spatial)
 
 
-def mixed_precision(device: torch.device) -> torch.autocast:
-    # float16 would need its gradients scaled, and a CPU its inputs converted: these networks repay neither.
-    wanted = device.type == "cuda" and fastest_dtype(device) == torch.bfloat16
-    return torch.autocast(device.type, torch.bfloat16, enabled=wanted)
-
-
 @dataclass(frozen=True)
 class Rows:
     regions: Tensor  # (N, W)
@@ -49,10 +42,8 @@ class Rows:
     @classmethod
     def of(cls, found: Detections, pixels: Pixels) -> Self:
         unit_xywh = found.xywh / np.tile(pixels.sizes[found.image], 2)
-        numbers = (
-            torch.from_numpy(v).float().to(pixels.device) for v in (tamed(logit(found.score)), unit_xywh)
-        )
-        return cls(pixels.of_rows(found), torch.from_numpy(found.label).to(pixels.device), *numbers)
+        numbers = (torch.from_numpy(v).float() for v in (tamed(logit(found.score)), unit_xywh))
+        return cls(pixels.of_rows(found), torch.from_numpy(found.label), *numbers)
 
     def __getitem__(self, rows: Tensor) -> Self:
         return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
@@ -73,8 +64,7 @@ class Sight:
     @torch.no_grad()
     def of(cls, rows: Rows, members: Sequence[Member]) -> Self:
         inputs = members[0].probe.standardise(rows.regions)
-        with mixed_precision(inputs.device):
-            outputs = [member.probe(inputs, rows.label) for member in members]
+        outputs = [member.probe(inputs, rows.label) for member in members]
         logits, objectness, match = (torch.stack(each).mean(0) for each in zip(*outputs, strict=True))
         likeness = torch.stack([member.prototypes(inputs) for member in members]).mean(0)
         scalars = torch.column_stack(
@@ -92,12 +82,12 @@ class Sight:
         return self.scalars @ weights[:-1] + weights[-1]
 
 
-def seating(image: Ints, device: torch.device) -> tuple[Tensor, Tensor]:
+def seating(image: Ints) -> tuple[Tensor, Tensor]:
     """(B, R) each image's best rows, and the mask that is False on padding."""
     starts = run_starts(image)
     seats = starts[:-1, None] + np.arange(min(REGIONS, np.diff(starts).max()))
     mask = seats < starts[1:, None]
-    return torch.from_numpy(np.where(mask, seats, 0)).to(device), torch.from_numpy(mask).to(device)
+    return torch.from_numpy(np.where(mask, seats, 0)), torch.from_numpy(mask)
 
 
 def reason(
@@ -137,9 +127,7 @@ def judge(found: Detections, pixels: Pixels, members: Sequence[Member], blend: F
     sight = Sight.of(rows, members)
     blended = sight.blended(blend)
     correction = sight.logits.new_zeros(len(found), 1 + sight.logits.shape[1])
-    for seats, mask in zip(
-        *(t.split(IMAGES_AT_ONCE) for t in seating(found.image, pixels.device)), strict=True
-    ):
+    for seats, mask in zip(*(t.split(IMAGES_AT_ONCE) for t in seating(found.image)), strict=True):
         for member in members:
             correction[seats[mask]] += reason(member, rows, sight, blended, seats, mask)[0] / len(members)
     chance = (sight.logits + correction[:, 1:]).softmax(1) * sight.objectness.sigmoid()[:, None]
@@ -152,4 +140,4 @@ def judge(found: Detections, pixels: Pixels, members: Sequence[Member], blend: F
         alt_label,
         alt_score.double(),
     )
-    return Judgement(*(part.cpu().numpy() for part in parts))
+    return Judgement(*(part.numpy() for part in parts))

@@ -39,9 +39,8 @@ class Probe(nn.Module):
         self, inputs: Tensor, label: Tensor, keep: Tensor | float = 1.0
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Class logits (R, C), and the log-odds of being an object, and of matching one of class `label`."""
-        hidden = gelu(self.first(inputs)).float() * keep
-        with torch.autocast(inputs.device.type, enabled=False):
-            out = self.classify(hidden)
+        hidden = gelu(self.first(inputs)) * keep
+        out = self.classify(hidden)
         return out[:, :-2], out[:, -2], out[:, -1] + (self.match(label) * hidden).sum(1) / 4
 
 
@@ -102,7 +101,7 @@ class EdgeFinder(nn.Module):
         """(R, 4, 2)"""
         profile = (regions[:, -4 * PROFILE :].float().view(-1, 4, PROFILE) - 0.5) * 4
         row = torch.stack([log_sides.repeat(1, 2), log_sides.flip(1).repeat(1, 2)], dim=2) + 2
-        edge = torch.eye(4, device=regions.device).expand(len(regions), 4, 4)
+        edge = torch.eye(4).expand(len(regions), 4, 4)
         score = (log_odds / 3)[:, None, None].expand(-1, 4, 1)
         return self.layers(torch.cat([profile, profile.roll(2, dims=1), row, edge, score], dim=2))
 

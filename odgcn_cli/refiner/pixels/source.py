@@ -29,7 +29,8 @@ from odgcn_cli.structures.boxes import xywh_to_xyxy
 
 @dataclass(frozen=True)
 class Pixels:
-    device: torch.device
+    """On the CPU, as is all that reads it: only the backbone runs on a GPU."""
+
     sizes: Floats  # (I, 2) in the boxes' own coordinates
     regions: Floats  # (N + G, W) float16: by source row, and then the objects'
     objects: GroundTruth | None = None  # in training
@@ -37,10 +38,8 @@ class Pixels:
     @classmethod
     def of_picture(cls, backbone: Backbone, picture: Image, found: Detections, unit_boxes: bool) -> Self:
         size = np.array([(1.0, 1.0) if unit_boxes else picture.size], float)
-        regions = describe(
-            backbone.grid(picture).to(backbone.device), torch.from_numpy(found.xyxy / np.tile(size, 2))
-        )
-        return cls(backbone.device, size, regions.cpu().numpy())
+        regions = describe(backbone.grid(picture), torch.from_numpy(found.xyxy / np.tile(size, 2)))
+        return cls(size, regions.numpy())
 
     @classmethod
     def of_files(
@@ -80,15 +79,15 @@ class Pixels:
                 advance(1, "")
         assert regions is not None
         _check_sizes(folder, image, xywh, sizes)
-        return cls(backbone.device, sizes, regions, objects)
+        return cls(sizes, regions, objects)
 
     def of_rows(self, found: Detections) -> torch.Tensor:
-        return torch.from_numpy(self.regions[found.source]).to(self.device)
+        return torch.from_numpy(self.regions[found.source])
 
     def of_objects(self, images: Ints) -> tuple[GroundTruth, torch.Tensor]:
         assert self.objects is not None
         boxes = np.flatnonzero(np.isin(self.objects.image, images))
-        return self.objects[boxes], torch.from_numpy(self.regions[boxes - len(self.objects)]).to(self.device)
+        return self.objects[boxes], torch.from_numpy(self.regions[boxes - len(self.objects)])
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import msgspec
 
-DEFAULT_BACKBONE = "facebook/dinov2-small"
+DEFAULT_BACKBONE = "timm/vit_small_patch14_dinov2.lvd142m"  # facebook/dinov2-small, without transformers
 DEFAULT_SIDE = 644
 
 

@@ -29,3 +29,8 @@ def pick_device(name: str | None) -> torch.device:
             "Choose another with --device, such as cpu."
         )
     return torch.device(device.type, index)
+
+
+def fastest_layout(device: torch.device) -> torch.memory_format:
+    """For convolutions. Apple's GPU keeps torch's default, which its kernels are best tested with."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last

@@ -36,6 +36,7 @@ class _Stderr(logging.Handler):
 def main(args: list[str] | None = None) -> None:
     # Work is spread over our own threads, and numpy's and scipy's would spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # what Apple's GPU lacks runs on the CPU
     log = logging.getLogger("odgcn_cli")
     log.handlers, log.propagate = [_Stderr()], False
     log.setLevel(logging.INFO)

@@ -136,6 +136,8 @@ def run(
         raise InputError(f"{output} is a picture's name, and the output is JSON; name a .json file.")
     with launched() as team, TemporaryDirectory() as scratch, resumable(output, team.leads) as journal:
         truth = read_ground_truth(gt, split) if gt else None
+        if refiner and team.leads:
+            refiner.load_backbone()
         raw = Path(scratch, "detections.json") if refiner else output
         detect_to_file(
             detector,

@@ -10,6 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 import torch
 from torch import Tensor
 
@@ -20,6 +21,7 @@ from odgcn_cli.images import open_image
 THREADS = min(8, os.cpu_count() or 1)
 MAX_WAITING_BYTES = 512 << 20  # of inputs that wait for others of their shape
 MAX_ASPECT = 250  # a thinner image is resized to nothing
+MAX_SCORE = 1.02  # a few steps of an 8-bit export's rounding past 1
 
 Outcome = tuple[Path, Found | InputError]
 
@@ -50,11 +52,31 @@ def _detect(detector: Detector, inputs: list[_Input]) -> Iterator[Outcome]:
     paths, sizes, pixels = zip(*inputs, strict=True)
     try:
         with torch.inference_mode():
-            return zip(paths, detector.detect(torch.stack(pixels), sizes), strict=True)
+            detections = detector.detect(torch.stack(pixels), sizes)
     except torch.OutOfMemoryError as error:
         raise InputError(
             f"The device ran out of memory on a batch of {len(inputs)}. Run again with a smaller --batch."
         ) from error
+    except (RuntimeError, TypeError, ValueError) as error:  # how torch refuses a shape, an operator or a type
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        raise InputError(
+            f"{detector.settings.spec} fails on {paths[0]}: {reason}. It may need another --size, "
+            "--batch 1 or --device cpu."
+        ) from error
+    return zip(paths, [_as_probabilities(each, detector.settings.spec) for each in detections], strict=True)
+
+
+def _as_probabilities(detections: Found, spec: str) -> Found:
+    best = max(detections.score, default=0)
+    if best > MAX_SCORE:
+        raise InputError(
+            f"{spec} gives a score of {best:.3g}, which is not a probability. An export does that if it has "
+            "lost its sigmoid or is badly quantised: export it again, or give the weights that it came from."
+        )
+    if best <= 1:
+        return detections
+    score, *alt_score = ([min(p, 1.0) for p in row] for row in (detections.score, *detections.alt_score))
+    return msgspec.structs.replace(detections, score=score, alt_score=alt_score)
 
 
 def _decode_ahead(

@@ -51,7 +51,7 @@ ALONE = Team()
 @contextmanager
 def launched() -> Iterator[Team]:
     """The team that this process was started in, which without torchrun is itself."""
-    if not distributed.is_torchelastic_launched():
+    if not (distributed.is_available() and distributed.is_torchelastic_launched()):
         yield ALONE
         return
     distributed.init_process_group("gloo")  # only boxes are exchanged, so GPUs need nothing faster

@@ -23,7 +23,7 @@ class TransformersDetector(Detector):
         model, self.processor = _load(spec)
         digest = weights_digest(model, self.processor.to_json_string())
         self.model, self.device = model.eval().to(device), device
-        self.size, side = _sized(dict(self.processor.size or {}), asked.size)
+        self.size, side = _sized(dict(self.processor.size or {}), _whole_windows(model.config, asked.size))
         self.settings = DetectorSettings(
             family="transformers",
             spec=spec,
@@ -56,6 +56,17 @@ class TransformersDetector(Detector):
         query, label = index[keep] // classes, index[keep] % classes
         xyxy = box_convert(cxcywh[query], "cxcywh", "xyxy") * cxcywh.new_tensor(size * 2)
         return Found.of(size, xyxy, score[keep], label, scores[query])
+
+
+def _whole_windows(config: Any, side: int | None) -> int | None:
+    """The nearest side whose patches RF-DETR's backbone can divide among its windows."""
+    backbone: Any = getattr(config, "backbone_config", None)
+    if not side or getattr(backbone, "model_type", "") != "rf_detr_dinov2":
+        return side
+    patches, windows = side // backbone.patch_size, backbone.num_windows
+    if patches and not patches % windows:
+        return side
+    return max(1, round(patches / windows)) * windows * backbone.patch_size
 
 
 def _sized(size: dict[str, int], asked: int | None) -> tuple[dict[str, int], int | None]:

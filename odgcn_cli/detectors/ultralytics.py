@@ -47,7 +47,7 @@ class UltralyticsDetector(Detector):
         self.predictor.batch = ([""],)  # the paths that `postprocess` copies into its results
         selects = model.end2end or isinstance(self.predictor, RTDETRPredictor)
         if model.format == "pt" and model.end2end:
-            model.model.set_head_attr(max_det=max(args.max_det, 300), agnostic_nms=False)
+            model.model.set_head_attr(max_det=max(args.max_det, 300), agnostic_nms=args.agnostic_nms)
         elif model.format != "pt" and selects:
             log.info(
                 f"{spec} was exported with its choice of boxes built in, so class_scores hold only each "
@@ -135,7 +135,8 @@ def _class_scores(predictor: Any, outputs: Any, batch: Tensor, index: int, resul
         scores, xyxy = logits.sigmoid(), ops.xywhn2xyxy(cxcywh.float(), *result.orig_shape[::-1])
     else:
         if model.end2end:  # its output is already a choice of boxes: decode them all again
-            raw = model.model.model[-1]._inference(_of_image(outputs[1]["one2one"], index))[0].T
+            head = outputs[1].get("one2one", outputs[1])  # a prompt-free YOLOE runs one head only
+            raw = model.model.model[-1]._inference(_of_image(head, index))[0].T
             xyxy = raw[:, :4].float().clone()
         else:
             raw = _first_tensor(outputs)[index].T  # (A, 4 + C + masks or keypoints)
@@ -145,8 +146,10 @@ def _class_scores(predictor: Any, outputs: Any, batch: Tensor, index: int, resul
 
 
 def _of_image(outputs: dict[str, Any], index: int) -> dict[str, Any]:
+    """Flat tensors, such as a prompt-free YOLOE's choice of anchors, are the whole batch's."""
     return {
-        name: value[index : index + 1] if torch.is_tensor(value) else value for name, value in outputs.items()
+        name: value[index : index + 1] if getattr(value, "ndim", 0) > 1 else value
+        for name, value in outputs.items()
     }
 
 
@@ -176,6 +179,7 @@ def _load(spec: str, asked: Overrides, device: torch.device) -> tuple[Any, Path]
         yolo = YOLO(spec)
         _check_task(yolo)
         kind = RTDETRPredictor if type(yolo).__name__ == "RTDETR" else DetectionPredictor
+        arguments["agnostic_nms"] = type(yolo).__name__ == "YOLOE"  # the default of its `predict`
         predictor = kind(overrides=yolo.overrides | arguments | {"device": device})
         predictor.setup_model(yolo.model, verbose=False)
     except InputError:

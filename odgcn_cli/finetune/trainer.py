@@ -21,6 +21,7 @@ from torchvision.models.detection import FasterRCNN
 from hkrm.precision import mixed_precision
 from odgcn_cli.detectors.finetuned import WEIGHTS, under
 from odgcn_cli.detectors.team import Team
+from odgcn_cli.devices import fastest_layout
 from odgcn_cli.errors import InputError
 from odgcn_cli.finetune.examples import Example, Examples, draws
 from odgcn_cli.finetune.recipe import Recipe
@@ -50,7 +51,7 @@ class Trainer:
                 f"--batch-size must be a multiple of {multiple} (processes times --micro-batch)."
             )
         self.recipe, self.device, self.dtype, self.step = recipe, device, dtype, 0
-        self.model = model.to(device, memory_format=torch.channels_last)
+        self.model = model.to(device, memory_format=fastest_layout(device))
         model.transform.min_size = recipe.scales(model.transform.min_size[-1])
         _freeze(model, recipe.heads_only)
         self.parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}

@@ -11,6 +11,7 @@ from torchvision.models.detection import FasterRCNN
 from graphs import match_names
 from odgcn_cli.detectors.settings import FLOOR
 from odgcn_cli.detectors.team import Team
+from odgcn_cli.devices import fastest_layout
 from odgcn_cli.errors import InputError
 from odgcn_cli.evaluation.bootstrap import class_ap
 from odgcn_cli.evaluation.matching import default_max_dets, match
@@ -62,7 +63,7 @@ def detect(
     model: FasterRCNN, names: Sequence[str], examples: Examples, device: torch.device, team: Team
 ) -> Detections:
     """In float32 and one image at a time, so that padding and rounding favour neither side."""
-    model.to(device, memory_format=torch.channels_last).eval()
+    model.to(device, memory_format=fastest_layout(device)).eval()
     model.roi_heads.score_thresh, model.roi_heads.detections_per_img = FLOOR, default_max_dets(examples.truth)
     positions, parts = _positions(examples.truth, names), {}
     with progress("Validating", len(examples)) as advance:

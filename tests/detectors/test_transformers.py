@@ -53,6 +53,27 @@ def test_a_model_without_trained_heads_is_refused(pictures, tmp_path, refused):
     assert "is not a trained detector" in refused(tmp_path / "model", pictures)
 
 
+def test_rf_detr_runs_at_the_nearest_size_that_it_can_or_says_why_not(pictures, tmp_path, detect, refused):
+    torch.manual_seed(0)
+    backbone = transformers.RfDetrDinov2Config(
+        hidden_size=16, num_hidden_layers=2, num_attention_heads=1, num_windows=4, out_indices=[1, 2]
+    )
+    config = transformers.RfDetrConfig(
+        backbone_config=backbone,
+        d_model=32,
+        decoder_ffn_dim=16,
+        decoder_layers=1,
+        num_queries=20,
+        group_detr=1,
+    )
+    transformers.RfDetrForObjectDetection(config).save_pretrained(tmp_path / "model")
+    transformers.RfDetrImageProcessor(size={"height": 112, "width": 112}).save_pretrained(tmp_path / "model")
+    expected = detect(tmp_path / "model", pictures / "1.png", "--size", 224)
+    assert detect(tmp_path / "model", pictures / "1.png", "--size", 200) == expected != []
+    assert "cannot run at --size 200, and runs at 224" in detect.err
+    assert "another --size" in refused(tmp_path / "model", pictures, "--size", 56)  # fewer cells than queries
+
+
 def test_detr_reproduces_its_reference_detections(data, hub_model, detect):
     rows = detect(hub_model("facebook/detr-resnet-50"), data / "coco/images/000000000776.jpg")
     reference = json.loads(gzip.decompress((data / "coco/detections/detr-r50.json.gz").read_bytes()))

@@ -2,11 +2,13 @@ import json
 import shutil
 import subprocess
 import sys
+from copy import deepcopy
 
 import numpy as np
 import pytest
 import torch
 from ultralytics import YOLO
+from ultralytics.nn.modules import Detect
 
 from odgcn_cli.detectors import Overrides, detect_to_file, loading
 from odgcn_cli.detectors.interface import class_scores_of
@@ -45,6 +47,61 @@ def test_predict_with_the_stored_settings_gives_the_same_boxes_and_class_scores(
         boxes = result.boxes
         assert_rows(of_image(rows, number), boxes.xyxy, boxes.conf, boxes.cls, result.class_scores)
     assert torch.equal(result[[2, 0]].class_scores, result.class_scores[[2, 0]])
+
+
+@pytest.mark.parametrize(
+    ("name", "nms_free", "prompt_free"),
+    [("yoloe-v8n", False, False), ("yoloe-26n", True, False), ("yoloe-26n", True, True)],
+)
+def test_yoloe_gives_the_boxes_of_predict(
+    name, nms_free, prompt_free, yolo_weights, pictures, tmp_path, assert_rows
+):
+    weights, output = yolo_weights(name), tmp_path / "out.json"
+    if prompt_free:
+        checkpoint, weights = torch.load(weights, weights_only=False), tmp_path / "prompt-free.pt"
+        model, head = checkpoint["model"], checkpoint["model"].model[-1]
+        model.end2end = True
+        head.fuse(model.pe)
+        model.set_vocab([deepcopy(branch[-1]) for branch in head.one2one_cv3], model.names)
+        for level in head.lrpc:
+            level.pf.bias.data += 5  # so that its filter passes some anchors
+        torch.save(checkpoint, weights)
+    overrides = Overrides(floor=1e-7, nms_free=nms_free, nms_iou=None if nms_free else 0.3)
+    settings = detect_to_file(str(weights), pictures, output, overrides=overrides, batch=3)
+    rows = json.loads(output.read_text())
+    for number in (1, 3):
+        [result] = with_class_scores(YOLO(weights)).predict(
+            pictures / f"{number}.png", **settings.predict_arguments()
+        )
+        boxes = result.boxes
+        assert_rows(of_image(rows, number), boxes.xyxy, boxes.conf, boxes.cls, result.class_scores)
+
+
+@pytest.mark.parametrize("best", [1.01, 7.5])
+def test_scores_past_one_are_rounding_or_the_exports_fault(
+    best, tiny, pictures, detect, refused, monkeypatch
+):
+    def inflated(self, inputs, real=Detect._inference):
+        output = real(self, inputs)
+        output[:, 4:] *= best / output[:, 4:].max()
+        return output
+
+    monkeypatch.setattr(Detect, "_inference", inflated)
+    if best > 2:
+        assert f"{tiny} gives a score of 7.5" in refused(tiny, pictures)
+    else:
+        row = detect(tiny, pictures)[0]
+        assert row["score"] == max(row["class_scores"].values()) == 1
+
+
+def test_a_latin_1_file_name_is_written_as_text(tiny, pictures, detect):
+    expected = of_image(detect(tiny, pictures), 1)
+    try:
+        (pictures / "1.png").rename(pictures / "caf\udce9.png")
+    except (OSError, UnicodeError):
+        pytest.skip("this file system takes only UTF-8 names")
+    renamed = [row | {"image_id": "café", "file_name": "café.png"} for row in expected]
+    assert of_image(detect(tiny, pictures), "café") == renamed
 
 
 def test_class_scores_are_those_of_the_anchor_that_nms_kept(tiny, pictures, detect, assert_rows):

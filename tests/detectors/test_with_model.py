@@ -3,11 +3,16 @@ import runpy
 import sys
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 from torchvision.models import get_model
+
+from odgcn_cli.refiner.model_file import read_model, write_model
+from odgcn_cli.refiner.pixels.spec import BackboneSpec
+from tests.models import NAMES
 
 
 @pytest.fixture
@@ -94,6 +99,34 @@ def test_a_model_from_a_file_gets_rows_as_that_file_had_them(
     assert [row["category_id"] for row in found] == [row["category_id"] for row in expected]
     for key in ("bbox", "score"):
         np.testing.assert_allclose([row[key] for row in found], [row[key] for row in expected], atol=1e-6)
+
+
+def test_a_missing_backbone_stops_a_run_before_it_detects(
+    cli, tiny, pictures, truth, tmp_path, refused, monkeypatch
+):
+    model, absent = tmp_path / "m.odgcn", BackboneSpec("timm/no_such_model")
+    training = ["train", tiny, "--gt", truth, "--images", pictures, "-o", model]
+    assert cli(*training, "--method", "odgcn").status == 0
+    write_model(model, msgspec.structs.replace(read_model(model), backbone=absent))
+    monkeypatch.setattr("odgcn_cli.detectors.run.detect_files", None)
+    assert "no_such_model cannot be loaded" in refused(pictures, "--model", model)
+    outcome = cli(*training, "--backbone", absent.name)
+    assert outcome.status == 2 and "no_such_model cannot be loaded" in outcome.err
+
+
+def test_a_data_set_with_a_latin_1_file_name_trains(cli, tiny, pictures, tmp_path, detect):
+    (tmp_path / "labels").mkdir()
+    (tmp_path / "data.yaml").write_text(f"val: images\nnames: {NAMES}")
+    try:
+        (pictures / "1.png").rename(pictures / "caf\udce9.png")
+    except (OSError, UnicodeError):
+        pytest.skip("this file system takes only UTF-8 names")
+    for path in pictures.iterdir():
+        (tmp_path / "labels" / f"{path.stem}.txt").write_text("0 0.5 0.5 0.5 0.5")
+    labels = ["--gt", tmp_path / "data.yaml"]
+    assert "café" in {row["image_id"] for row in detect(tiny, *labels)}
+    outcome = cli("train", tiny, *labels, "--method", "odgcn", "-o", tmp_path / "m", "--html", tmp_path / "r")
+    assert outcome.status == 0, outcome.err
 
 
 @pytest.fixture

@@ -19,13 +19,13 @@ from odgcn_cli.structures import Detections, Floats, Ints
 GROWTH = Growth(trees=200, leaves=24, rate=0.06, l2=30, feature_share=0.35, random_cuts=True)
 MOST_ROWS = 80_000
 RARITY = 0.2
-# Each feature's ridge penalty, and the share of its slope that is kept. The first is a learned Soft-NMS.
-LINEAR = {"stronger_iou_squared": (3.0, 1.0)} | dict.fromkeys(
+# Each feature's ridge penalty. The first is a learned Soft-NMS.
+LINEAR = {"stronger_iou_squared": 3.0} | dict.fromkeys(
     (
         *("stronger_mine", "stronger_cover", "support_log_ratio", "support_spread", "rival_log_share"),
         *("peer_apart", "company_affinity", "area_clipped", "aspect_and_area_oddness"),
     ),
-    (20.0, 0.4),
+    20.0,
 )
 # With few labelled objects much of the correction is noise, so only a part of it is applied.
 OBJECTS = (100, 700, 3_000, 20_000)
@@ -61,18 +61,19 @@ class Rescore(Stage, frozen=True):
         features = {name: column[rows] for name, column in _features(Scene(found, priors)).items()}
         # A line in a few features needs far less data than trees do, so it goes first.
         inputs = np.array([tamed(features["score"]), *(features[name] for name in LINEAR)])
-        slopes = fit_within_classes(inputs, label, target, weight, [0, *(p for p, _ in LINEAR.values())])
-        slopes[1:] *= [share for _, share in LINEAR.values()]
+        slopes = fit_within_classes(inputs, label, target, weight, (0, *LINEAR.values()))
         start = slopes @ inputs
-        intercept = fit_intercept(start, target, weight)
+        start += fit_intercept(start, target, weight)
         # A shift of a whole class cannot change AP, so the trees are spared from learning one.
-        start += intercept + class_offsets(start + intercept, label, target, weight)
+        start += class_offsets(start, label, target, weight)
         amount = np.log(priors.count.sum() + 1.0)
         strength, size = (float(np.interp(amount, np.log(OBJECTS), each)) for each in (STRENGTH, FOREST_SIZE))
         forest = Forest.fit(features, target, weight, start, "cross_entropy", GROWTH.shortened(size), seed)
         fitted = start + forest.predict(features)
         chance = sigmoid(fitted + class_offsets(fitted, label, target, unit_weight))
         pull, curvature = unit_weight * (target - chance), unit_weight * chance * (1 - chance)
+        slopes[2:] *= strength  # the score and the decay of duplicates are sure from very little
+        intercept = fit_intercept(slopes @ inputs, target, weight)
         linear = dict(zip(LINEAR, slopes[1:].tolist(), strict=True))
         by_class = ClassSlopes.fit(BY_CLASS, features, label, len(priors.count), pull, curvature)
         return cls((float(slopes[0]), intercept), linear, forest.scaled(strength), by_class.scaled(strength))

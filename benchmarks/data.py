@@ -9,8 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+
+from odgcn_cli.formats import align, read_detections, read_ground_truth
+from odgcn_cli.refiner.validation.related import with_groups
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 COCO_FILES = (
@@ -51,6 +55,25 @@ def files_of(data: Path, name: str) -> tuple[Path, Path]:
         return data / f"voc/detections/{name}.json.gz", data / "voc/test2007.json.gz"
     truths = {"yolo11n": WITH_IMAGES, "detr-r50": "coco/val2017-800.json.gz"}
     return data / f"coco/detections/{name}.json.gz", data / truths.get(name, "coco/val2017.json.gz")
+
+
+def as_coco(detections: Path, gt: Path) -> tuple[Rows, Truth, np.ndarray]:
+    """Files of any format as plain COCO results and labels, with each image's group of related images."""
+    aligned = align(read_detections(detections), read_ground_truth(gt))
+    truth, found = with_groups(aligned.truth, None), aligned.in_pixels(aligned.detections)
+    keys = ("image_id", "category_id", "bbox")
+
+    def table(names: tuple[str, ...], *columns: np.ndarray) -> Rows:
+        return [dict(zip(names, row, strict=True)) for row in zip(*(c.tolist() for c in columns), strict=True)]
+
+    images = (np.arange(len(truth.images)), np.array(truth.images.file_names), *truth.images.sizes.T)
+    boxes = (truth.image, truth.label, truth.xywh, truth.area, truth.crowd * 1, np.arange(len(truth)) + 1)
+    labels = {
+        "images": table(("id", "file_name", "width", "height"), *images),
+        "categories": [{"id": c, "name": name} for c, name in enumerate(truth.classes.names)],
+        "annotations": table((*keys, "area", "iscrowd", "id"), *boxes),
+    }
+    return table((*keys, "score"), found.image, found.label, found.xywh, found.score), labels, truth.images.groups
 
 
 def read(path: Path) -> Any:

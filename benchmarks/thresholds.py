@@ -1,0 +1,57 @@
+"""What a plain cut at an old threshold does to refined scores, on images that the model has not seen.
+
+python -m benchmarks.thresholds [NAME ...]
+
+Each third of the images is refined by a model that was trained on the rest. Related images stay together.
+"""
+
+import logging
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+import odgcn_cli as odgcn
+from benchmarks.data import COCO_FILES, FIELD_FILES, VOC_FILES, arguments, as_coco, files_of, header, line, only, read, write
+
+THRESHOLDS = (0.25, 0.5, 0.9)
+FEWEST_ROWS = 500  # with fewer above a threshold, chance alone moves precision by more than a point
+
+logging.getLogger("odgcn_cli").setLevel(logging.ERROR)
+
+
+def changes(data: Path, name: str) -> list[tuple[float, float] | None]:
+    """In points of precision and of recall, at each threshold."""
+    rows, truth, groups = as_coco(*files_of(data, name))
+    ids, third = np.array([image["id"] for image in truth["images"]]), groups % 3
+    refined = []
+    with TemporaryDirectory() as scratch:
+        found, labels, new, out = (Path(scratch, f"{n}.json") for n in range(4))
+        for k in range(3):
+            seen = only(rows, truth, ids[third != k].tolist())
+            refiner = odgcn.train(write(found, seen[0]), gt=write(labels, seen[1])).refiner
+            refiner.refine_file(write(new, only(rows, truth, ids[third == k].tolist())[0]), out)
+            refined += read(out)
+        files, results = (write(found, rows), write(out, refined)), []
+        for threshold in THRESHOLDS:
+            before, after = (odgcn.evaluate(f, gt=write(labels, truth), threshold=threshold).deployment.before for f in files)
+            enough = sum(row["score"] >= threshold for row in rows) >= FEWEST_ROWS
+            results.append((100 * (after.precision - before.precision), 100 * (after.recall - before.recall)) if enough else None)
+    return results
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("names", nargs="*", default=[*COCO_FILES, "detr-r50", *VOC_FILES, *FIELD_FILES])
+    options = parser.parse_args()
+    header("Detections", *(f"At {threshold}: precision, recall" for threshold in THRESHOLDS))
+    with ProcessPoolExecutor(options.jobs) as pool:
+        for name, results in zip(options.names, pool.map(partial(changes, options.data), options.names), strict=True):
+            line(name, *("{:+.1f}, {:+.1f}".format(*pair) if pair else "too few boxes" for pair in results))
+
+
+if __name__ == "__main__":
+    main()

@@ -16,6 +16,14 @@ OptionalTruth = Annotated[Path | None, _TRUTH]
 Split = Annotated[
     str, typer.Option("--split", metavar="NAME", help="Which split of a YOLO data.yaml to use.")
 ]
+FittingSplit = Annotated[
+    str | None,
+    typer.Option(
+        "--split",
+        metavar="NAME",
+        help="Which split of a YOLO data.yaml to use.  [default: the one that the detections fit, or val]",
+    ),
+]
 
 Boxes = Annotated[
     str | None,
@@ -23,7 +31,8 @@ Boxes = Annotated[
         "--boxes",
         metavar="FORM",
         help="How the detections write a box: xywh, xyxy, cxcywh or yxyx, followed by -normalised if "
-        "in 0..1. This and the next three are worked out from the data unless you give them.",
+        "in 0..1, and as in xywh:letterbox:640x640 if they were left in the network's input. "
+        "This and the next three are worked out from the data unless you give them.",
     ),
 ]
 ClassIds = Annotated[
@@ -47,7 +56,9 @@ ImageIds = Annotated[
 Scores = Annotated[
     str | None,
     typer.Option(
-        "--score-scale", metavar="SCALE", help="The detections' scores: fraction, percent or logit."
+        "--score-scale",
+        metavar="SCALE",
+        help="The detections' scores: fraction, percent, logit, or fused (may pass 1).",
     ),
 ]
 CoveredOnly = Annotated[

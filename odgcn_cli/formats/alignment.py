@@ -14,8 +14,9 @@ from odgcn_cli.formats.conventions import apparent_score_scale, check_scores, lo
 from odgcn_cli.formats.detection_file import DetectionFile
 from odgcn_cli.formats.placement import Placement, place
 from odgcn_cli.formats.reading import Reading, convert, corner_share
+from odgcn_cli.formats.resizing import Coordinates
 from odgcn_cli.formats.stated import Stated
-from odgcn_cli.structures import Detections, Floats, GroundTruth, Images, Ints
+from odgcn_cli.structures import Detections, GroundTruth, Images, Ints
 
 NOTHING_STATED = Stated()
 
@@ -25,30 +26,53 @@ class Aligned:
     reading: Reading
     truth: GroundTruth
     detections: Detections  # in the file's own coordinates; rows of other images and classes are left out
-    scale: Floats  # (I, 2) from those coordinates to pixels
+    coordinates: Coordinates  # between those and the pixels of `truth`'s images
     placement: Placement  # against `whole_truth`
     whole_truth: GroundTruth  # before --covered-only
+    fixed_boxes: bool = False  # some rows have masks or keypoints, so boxes must not move
+    split: str = "val"  # of a data.yaml
+
+    @property
+    def is_in_pixels(self) -> bool:
+        return not (self.reading.normalised or self.reading.resize)
 
     def in_pixels(self, detections: Detections) -> Detections:
-        if not self.reading.normalised:
+        if self.is_in_pixels:
             return detections
-        return replace(detections, xywh=detections.xywh * np.tile(self.scale[detections.image], 2))
+        return replace(detections, xywh=self.coordinates.to_pixels(detections.xywh, detections.image))
+
+    def from_pixels(self, detections: Detections) -> Detections:
+        """Into the file's coordinates, as for the boxes of another source."""
+        if self.is_in_pixels:
+            return detections
+        return replace(detections, xywh=self.coordinates.from_pixels(detections.xywh, detections.image))
+
+    def in_file_coordinates(self, truth: GroundTruth) -> GroundTruth:
+        """`truth` has the images of `self.truth`. An image's size becomes its far corner; areas stay."""
+        if self.is_in_pixels:
+            return truth
+        images = replace(truth.images, sizes=self.coordinates.bounds[:, 2:])
+        return replace(truth, images=images, xywh=self.coordinates.from_pixels(truth.xywh, truth.image))
 
 
 def align(
-    file: DetectionFile, truth: GroundTruth, stated: Stated = NOTHING_STATED, like: Aligned | None = None
+    file: DetectionFile,
+    truth: GroundTruth,
+    stated: Stated = NOTHING_STATED,
+    like: Aligned | None = None,
+    placement: Placement | None = None,
 ) -> Aligned:
     """Work out how to read `file`, and read it.
 
     `like` is the first file of a before/after pair. The second is then read the same way, unless it clearly
-    has another convention, and on the same images.
+    has another convention, and on the same images. `placement` is for a caller that has worked it out.
     """
     truth = like.whole_truth if like else truth
     if not len(truth):
         raise InputError("The ground truth has no boxes, so there is nothing to score or to learn from.")
     scores = stated.score_scale() or apparent_score_scale(file)
     check_scores(file, scores, "If that is meant, pass --score-scale percent or --score-scale logit.")
-    placement = place(file, truth, stated, like.placement if like else None)
+    placement = placement or place(file, truth, stated, like.placement if like else None)
     file.check_boxes_an_image()
     classes = match_classes(
         file, truth, placement, stated.class_ids, like.reading.class_ids if like else None
@@ -67,16 +91,18 @@ def align(
         other_ids=tuple(id_ for id_, label in zip(file.class_ids, classes.labels, strict=True) if label < 0),
         unit_boxes=looks_normalised(file),
         corner_share=corner_share(file),
+        resize=placement.resize,
+        named_layout=file.layout,
     )
     found = convert(file, reading)
     found = replace(found, image=placement.join[found.image])
     earlier = (like.reading, like.placement) if like else None
     say_how_it_is_read(file, truth, stated, classes, reading, placement, earlier)
     say_what_is_left_out(file, found, earlier)
-    used, scale = truth, placement.scale(truth)
+    used = truth
     if stated.covered_only:
         covered = (like.placement if like else placement).covered
-        used, scale = like.truth if like else only_images(truth, covered), scale[covered]
+        used = like.truth if like else only_images(truth, covered)
         if not used.class_counts().any():
             raise InputError(f"--covered-only leaves nothing: no image of {file.path} has an object.")
         image = np.where(np.isin(found.image, covered), np.searchsorted(covered, found.image), -1)
@@ -84,7 +110,10 @@ def align(
     if len(placement.covered) < len(like.placement.covered) if like else not stated.covered_only:
         say_coverage(file, truth, placement.covered)
     kept = (found.image >= 0) & (found.label >= 0)
-    return Aligned(reading, used, found if kept.all() else found[kept], scale, placement, truth)
+    found = found if kept.all() else found[kept]
+    return Aligned(
+        reading, used, found, placement.coordinates(used), placement, truth, bool(file.fixed_box.any())
+    )
 
 
 def only_images(truth: GroundTruth, kept: Ints) -> GroundTruth:

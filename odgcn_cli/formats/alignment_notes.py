@@ -9,7 +9,7 @@ from odgcn_cli.formats.detection_file import DetectionFile
 from odgcn_cli.formats.ids import positions, some
 from odgcn_cli.formats.image_joins import RULES
 from odgcn_cli.formats.placement import Placement
-from odgcn_cli.formats.reading import Reading
+from odgcn_cli.formats.reading import Reading, box_convention
 from odgcn_cli.formats.stated import Stated
 from odgcn_cli.structures import Detections, GroundTruth, Ints
 
@@ -37,6 +37,10 @@ def say_how_it_is_read(
     earlier: Earlier,
 ) -> None:
     """One line for all that was worked out, unless it is the plain reading or the earlier file's."""
+    if placement.doubtful:
+        log.warning(
+            f"Few or none of the confident boxes of {file.path} lie on an object, read as {placement.flags}."
+        )
     usual = earlier[0] if earlier else Reading(truth.classes.ids, truth.classes.names)
     parts = []
     if not stated.class_ids and (classes.labels != positions(file.class_ids, usual.class_ids)).any():
@@ -44,11 +48,14 @@ def say_how_it_is_read(
     said = stated.image_ids or placement.rule == (earlier[1].rule if earlier else "id")
     if not said and (placement.join != positions(file.image_ids, truth.images.ids)).any():
         parts.append(f"images joined on {RULES[placement.rule]} (--image-ids {placement.rule})")
-    if not (stated.boxes or file.is_yolo) and reading.boxes != usual.boxes:
+    as_named = reading.boxes == box_convention(file.layout or usual.layout, file.is_yolo or usual.normalised)
+    if not (stated.boxes or as_named) and reading.boxes != usual.boxes:
         unit = ", normalised to 0..1" if reading.normalised else ""
+        unit += f", in images {reading.resize.words}" if reading.resize else ""
         parts.append(f"boxes as {LAYOUT_WORDS[reading.layout]}{unit} (--boxes {reading.boxes})")
     if not stated.scores and reading.scores != usual.scores:
-        parts.append(f"scores as {reading.scores} (--score-scale {reading.scores})")
+        kind = "fused, which may pass 1" if reading.scores == "fused" else reading.scores
+        parts.append(f"scores as {kind} (--score-scale {reading.scores})")
     if parts and len(file):
         log.info("Reading %s with %s.", file.path, "; ".join(parts))
 

@@ -1,7 +1,7 @@
 """Detections as JSON: a COCO results list, JSON Lines, or a COCO data set with scores."""
 
 import re
-from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -10,16 +10,16 @@ import msgspec
 import numpy as np
 
 from odgcn_cli.errors import InputError
+from odgcn_cli.formats.columns import Columns, Named
 from odgcn_cli.formats.detection_file import DetectionFile
 from odgcn_cli.formats.foreign import rotated_boxes
 from odgcn_cli.formats.ids import Codes, canonical
-from odgcn_cli.formats.json_rows import JsonRows, find_rows
-from odgcn_cli.formats.json_text import explain, parse_json
-from odgcn_cli.formats.limits import check_class_count
+from odgcn_cli.formats.json_rows import JsonRows, NotRows, find_rows
+from odgcn_cli.formats.json_text import explain
 from odgcn_cli.structures import Floats, Id, Ints
 from odgcn_cli.structures.arrays import rank_within
 
-WANTED = "detections (COCO results JSON, JSON Lines, or a folder of YOLO text files)"
+WANTED = "detections (COCO results JSON, JSON by image, CSV with a header, or a folder of YOLO text files)"
 MAX_CLASS_SCORES = 10  # kept for a row; the file may hold more
 EMPTY_JSON = len(b"null")  # as long as any way to write "no mask", and shorter than any mask
 
@@ -37,98 +37,55 @@ class _Row(msgspec.Struct, gc=False):
     rbox: msgspec.Raw = msgspec.Raw()
 
 
-class _Named:
-    """Numbers the images or the classes of a file, whose rows give an id, a name or both."""
-
-    def __init__(self) -> None:
-        self.pairs = Codes[tuple[Id | None, str | None]]()
-
-    def of(self, ids: Sequence[Id | None], names: Sequence[str | None] = ()) -> Ints:
-        if any(names):
-            return self.pairs.of(zip(ids, names, strict=True))
-        distinct = Codes[Id | None]()  # quicker than a pair for each row
-        rows = distinct.of(ids)
-        return self.pairs.of((id_, None) for id_ in distinct)[rows]
-
-    def settle(self, listed: dict[Id, str | None]) -> tuple[Ints, tuple[Id, ...], tuple[str | None, ...]]:
-        """Merge the spellings of each. Gives every pair's position (-1 if empty), the ids and the names."""
-        names: dict[Id | None, str | None] = {}
-        ids_tell = True
-        for id_, name in self.pairs:
-            if name:
-                first = names.setdefault(None if id_ is None else canonical(id_), name)
-                ids_tell &= id_ is not None and first == name
-        table: dict[Id, tuple[int, Id, str | None]] = {}
-        places = []
-        for id_, name in self.pairs:
-            key = id_ if ids_tell or not name else name
-            if key is None:
-                places.append(-1)
-                continue
-            same = canonical(key)
-            entry = (len(table), key, name or names.get(same) or listed.get(same))
-            places.append(table.setdefault(same, entry)[0])
-        ids, known_names = (tuple(entry[column] for entry in table.values()) for column in (1, 2))
-        return np.array([*places, -1], np.int32), ids, known_names  # type: ignore[return-value]
-
-
-def read_coco_results(path: Path) -> DetectionFile:
-    return parse_json(path, lambda text: _read(path, find_rows(path, text, WANTED)), WANTED)
-
-
-def _read(path: Path, text: JsonRows) -> DetectionFile:
-    images, classes = _Named(), _Named()
-    # Growing buffers, because joining a list of blocks would hold each column twice.
-    image, category, boxes, score, fixed = (bytearray() for _ in range(5))
+def read_coco_results(path: Path, content: bytearray) -> DetectionFile:
+    text, columns = find_rows(path, content, WANTED), Columns(path)
+    images, classes = columns.images, columns.classes
     alternatives = []
-    count = 0
     try:
         for rows in text.blocks(_Row):
-            image += images.of([row.image_id for row in rows], [row.file_name for row in rows]).data
-            category += classes.of(
-                [row.category_id for row in rows], [row.category_name for row in rows]
-            ).data
-            boxes += np.fromiter(chain.from_iterable([row.bbox for row in rows]), float, 4 * len(rows)).data
-            score += np.array([row.score for row in rows], float).data
-            fixed += _have_shapes(path, rows)
-            if any(scores := [row.class_scores for row in rows]):
+            count = len(columns)
+            # Most rows have the four fields alone, and one pass over a block shows it.
+            rich = rows if _has_extras(rows) else []
+            columns.add(
+                images.of([row.image_id for row in rows], [row.file_name for row in rich]),
+                classes.of([row.category_id for row in rows], [row.category_name for row in rich]),
+                np.fromiter(chain.from_iterable([row.bbox for row in rows]), float, 4 * len(rows)),
+                np.fromiter([row.score for row in rows], float, len(rows)),
+                _have_shapes(path, rich) or bytes(len(rows)),
+            )
+            if any(scores := [row.class_scores for row in rich]):
                 alternatives.append((count, *_best_class_scores(scores, classes)))
-            count += len(rows)
-            check_class_count(path, len(classes.pairs) // 2)  # a class may come with and without its name
     except msgspec.ValidationError:
-        raise _bad_row(path, text, count) from None
+        raise _bad_row(path, text, len(columns)) from None
 
     classes.of([each.id for each in text.categories])
-    image_place, image_ids, file_names = images.settle(
-        {canonical(each.id): each.name for each in text.images}
-    )
-    class_place, class_ids, class_names = classes.settle(
-        {canonical(each.id): str(each.name) for each in text.categories if each.name is not None}
-    )
-    check_class_count(path, len(class_ids))
-    width = max((block.shape[1] for _, block, _ in alternatives), default=0)
-    alt_category, alt_score = np.full((count, width), -1, np.int32), np.zeros((count, width))
-    for first, codes, values in alternatives:
-        cells = np.s_[first : first + len(codes), : codes.shape[1]]
-        alt_category[cells], alt_score[cells] = class_place[codes], values
-    file = DetectionFile(
-        path=path,
-        text=text,
-        image_ids=image_ids,
-        file_names=file_names,
-        class_ids=class_ids,
-        class_names=class_names,
-        image=image_place[np.frombuffer(image, np.int32)],
-        category=class_place[np.frombuffer(category, np.int32)],
-        boxes=np.frombuffer(boxes).reshape(-1, 4),
-        score=np.frombuffer(score),
-        alt_category=alt_category,
-        alt_score=alt_score,
-        fixed_box=np.frombuffer(fixed, bool),
+    file, class_place = columns.file(
+        text,
+        file_names={canonical(each.id): each.name for each in text.images},
+        class_names={canonical(each.id): str(each.name) for each in text.categories if each.name is not None},
     )
     _require(path, file.image, "image_id", "file_name")
     _require(path, file.category, "category_id", "category_name")
-    return file
+    shape = len(file), max((block.shape[1] for _, block, _ in alternatives), default=0)
+    alt_category, alt_score = np.full(shape, -1, np.int32), np.zeros(shape)
+    for first, codes, values in alternatives:
+        cells = np.s_[first : first + len(codes), : codes.shape[1]]
+        alt_category[cells], alt_score[cells] = class_place[codes], values
+    return replace(file, alt_category=alt_category, alt_score=alt_score)
+
+
+def _has_extras(rows: list[_Row]) -> bool:
+    for row in rows:
+        if (
+            row.file_name
+            or row.category_name
+            or row.class_scores
+            or row.segmentation
+            or row.keypoints
+            or row.rbox
+        ):
+            return True
+    return False
 
 
 def _have_shapes(path: Path, rows: list[_Row]) -> bytes:
@@ -140,7 +97,7 @@ def _have_shapes(path: Path, rows: list[_Row]) -> bytes:
     return bytes(len(row.segmentation) > EMPTY_JSON or len(row.keypoints) > EMPTY_JSON for row in rows)
 
 
-def _best_class_scores(scores: list[dict[str, float] | None], classes: _Named) -> tuple[Ints, Floats]:
+def _best_class_scores(scores: list[dict[str, float] | None], classes: Named) -> tuple[Ints, Floats]:
     given = [each or {} for each in scores]
     row = np.repeat(np.arange(len(given)), list(map(len, given)))
     keys = Codes[str]()
@@ -157,7 +114,7 @@ def _best_class_scores(scores: list[dict[str, float] | None], classes: _Named) -
 def _require(path: Path, place: Ints, id_field: str, name_field: str) -> None:
     if (place < 0).any():
         rows = "every row" if (place < 0).all() else f"row {place.argmin() + 1:,}"
-        raise InputError(
+        raise (NotRows if (place < 0).all() else InputError)(
             f"{path}: {rows} has a null or missing {id_field}, and no {name_field}. Export one of the two."
         )
 
@@ -170,8 +127,15 @@ def _bad_row(path: Path, text: JsonRows, first: int) -> InputError:
             if index >= first:
                 decoder.decode(raw)
         except msgspec.ValidationError as error:
-            return _diagnose(f"{path}: row {index + 1:,}", raw, error, text.shape == "dataset")
+            fault = _diagnose(f"{path}: row {index + 1:,}", raw, error, text.shape == "dataset")
+            return fault if index or _has_coco_keys(raw) else NotRows(*fault.args)
     raise AssertionError("a block failed, yet each of its rows parses")
+
+
+def _has_coco_keys(raw: msgspec.Raw) -> bool:
+    return all(re.search(key, raw) for key in (rb'"bbox"', rb'"score"\s*:\s*[^\s\[]', rb'"category_')) and (
+        memoryview(raw)[:1] == b"{" and "bbox" in msgspec.json.decode(raw, type=dict[str, msgspec.Raw])
+    )
 
 
 def _diagnose(where: str, raw: msgspec.Raw, error: msgspec.ValidationError, in_dataset: bool) -> InputError:

@@ -11,12 +11,17 @@ import numpy as np
 
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats.coco import Category, Image
+from odgcn_cli.formats.json_text import explain
 from odgcn_cli.structures import Ints
 
 T = TypeVar("T")
 
 BLOCK_BYTES = 1 << 18
 FIRST_KEY = re.compile(rb'\s*\{\s*("[^"\\]*")')
+
+
+class NotRows(InputError):
+    """The JSON is no list of COCO rows, though it may hold detections in another arrangement."""
 
 
 class _Document(msgspec.Struct):
@@ -87,6 +92,8 @@ def find_rows(path: Path, text: bytearray, wanted: str) -> JsonRows:
         return JsonRows(text, "list", opening.end(), stop)
     try:
         document = msgspec.json.decode(text, type=_Document, strict=False)
+    except msgspec.ValidationError as error:
+        raise NotRows(f"{path} is not {wanted}: {explain(error)}.") from error
     except msgspec.DecodeError as error:
         if "trailing characters" not in str(error):
             raise
@@ -96,9 +103,7 @@ def find_rows(path: Path, text: bytearray, wanted: str) -> JsonRows:
     rows = memoryview(document.annotations)
     if rows[:1] != b"[":
         keys = ", ".join(list(msgspec.json.decode(text, type=dict[str, msgspec.Raw]))[:5])
-        raise InputError(
-            f'{path} is an object without an "annotations" list ({keys:.200}). Expected {wanted}.'
-        )
+        raise NotRows(f'{path} is an object without an "annotations" list ({keys:.200}). Expected {wanted}.')
     # A Raw is a view into the text, so the difference of their addresses is its offset.
     start = np.frombuffer(rows, np.uint8).ctypes.data - np.frombuffer(text, np.uint8).ctypes.data
     return JsonRows(

@@ -17,9 +17,11 @@ T = TypeVar("T")
 STRING_OR_NAN = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|(NaN|-?Infinity)', re.DOTALL)
 
 
-def parse_json(path: Path, parse: Callable[[bytearray], T], wanted: str) -> T:
+def parse_json(
+    path: Path, parse: Callable[[bytearray], T], wanted: str, content: bytearray | None = None
+) -> T:
     """`parse` of the file's UTF-8 text. `wanted` names what the user should have passed."""
-    text = read_bytes(path)
+    text = read_bytes(path) if content is None else content
     refuse_other_than_json(path, text, wanted)
     if json.detect_encoding(text) != "utf-8":
         text = bytearray(decoded(path, text), "utf-8")
@@ -30,7 +32,7 @@ def parse_json(path: Path, parse: Callable[[bytearray], T], wanted: str) -> T:
             if b"NaN" not in text and b"Infinity" not in text:
                 raise
         # Python writes these, though JSON has none. As null, they matter only where a number must be.
-        return parse(bytearray(STRING_OR_NAN.sub(lambda found: b"null" if found[1] else found[0], text)))
+        return parse(_with_nulls(text))
     except msgspec.ValidationError as error:
         raise InputError(f"{path} is not {wanted}: {explain(error)}.") from error
     except msgspec.DecodeError as error:
@@ -39,6 +41,23 @@ def parse_json(path: Path, parse: Callable[[bytearray], T], wanted: str) -> T:
         raise not_utf8(path) from error
     except RecursionError as error:
         raise InputError(f"{path} is nested past the limit (about 1,000 levels); pass {wanted}.") from error
+
+
+def _with_nulls(text: bytearray) -> bytearray:
+    """Not `re.sub`, which would hold an object for every string of the file."""
+    out, view, position = bytearray(), memoryview(text), 0
+    for match in STRING_OR_NAN.finditer(text):
+        if match.lastindex:
+            out += view[position : match.start()]
+            out += b"null"
+            position = match.end()
+    out += view[position:]
+    return out
+
+
+def valid_json(text: bytearray) -> bytearray:
+    msgspec.json.Decoder(msgspec.Raw).decode_lines(text)
+    return text
 
 
 def explain(error: msgspec.ValidationError) -> str:

@@ -4,6 +4,8 @@ C: the ground truth's classes.
 """
 
 import logging
+import unicodedata
+from typing import Any, Self
 
 import msgspec
 import numpy as np
@@ -16,15 +18,18 @@ from odgcn_cli.formats.conventions import (
     check_scores,
     looks_normalised,
     to_probability,
+    to_sized_xywh,
     to_xywh,
 )
-from odgcn_cli.formats.detection_file import DetectionFile
+from odgcn_cli.formats.detection_file import DetectionFile, ImageRecords
 from odgcn_cli.formats.ids import canonical, positions, some
+from odgcn_cli.formats.resizing import Coordinates, Resize
 from odgcn_cli.structures import Bools, Detections, Id, Ints
 
 log = logging.getLogger(__name__)
 
 ENOUGH_ROWS = 200  # to judge a file's convention without ground truth
+ENOUGH_CORNERS = 20  # boxes that all could be corners, where the training file's often could not
 AS_IN_TRAINING = "Export it as the training file was, or train a model on this kind of file."
 
 
@@ -38,6 +43,8 @@ class Reading(msgspec.Struct, frozen=True):
     other_ids: tuple[Id, ...] = ()  # classes of the detector that the ground truth lacks
     unit_boxes: bool = False  # the numbers lie in 0..1, as they also do beside a ground truth in 0..1
     corner_share: float = 1.0  # of the training file's boxes, how many could be read as corners
+    resize: Resize | None = None  # the boxes were left in the network's input
+    named_layout: Layout | None = None  # what the training file's column names said, rightly or not
 
     def __post_init__(self) -> None:
         if len(self.class_ids) != len(self.class_names):
@@ -45,11 +52,26 @@ class Reading(msgspec.Struct, frozen=True):
 
     @property
     def boxes(self) -> str:
-        return box_convention(self.layout, self.normalised)
+        return box_convention(self.layout, self.normalised, self.resize)
 
     @property
     def in_unit_square(self) -> bool:
         return self.normalised or self.unit_boxes
+
+    def coordinates(self, sizes: Any) -> Coordinates:
+        """The way between the file's boxes and the pixels of images with these widths and heights."""
+        return Coordinates.of(sizes, self.in_unit_square, self.resize)
+
+    def for_file(self, file: DetectionFile) -> Self:
+        """This reading, but for what another file of the same detector makes plain about itself."""
+        layout, scores = self.layout, self.scores
+        if file.layout and file.layout != self.named_layout:
+            layout = file.layout
+        elif layout == "xywh" and self.corner_share < 0.8 and len(file) >= ENOUGH_CORNERS:
+            layout = "xyxy" if usual_layout(file) == "xyxy" and not file.layout else layout
+        if scores == "fraction" and apparent_score_scale(file) == "fused":
+            scores = "fused"
+        return msgspec.structs.replace(self, layout=layout, scores=scores)
 
     def labels(self, file: DetectionFile) -> Ints:
         """The class position for each of `file.class_ids`, or -1."""
@@ -63,12 +85,28 @@ class Reading(msgspec.Struct, frozen=True):
             if label >= 0 and table[label] == name:  # the id tells apart two classes of one name
                 named[place] = label
         # An id counts where the name is unknown, unless another class of the file has that label by name.
-        return np.where((named >= 0) | np.isin(labels, named), named, labels)
+        labels = np.where((named >= 0) | np.isin(labels, named), named, labels)
+        # A file that was edited may spell one class in two ways.
+        spellings = [_folded(name or id_) for id_, name in zip(file.class_ids, file.class_names, strict=True)]
+        known = {
+            spelling: label for spelling, label in zip(spellings, labels.tolist(), strict=True) if label >= 0
+        }
+        return np.where(labels >= 0, labels, np.array([known.get(each, -1) for each in spellings], int))
 
 
-def box_convention(layout: Layout, normalised: bool) -> str:
+def _folded(name: Id) -> str:
+    return unicodedata.normalize("NFKC", str(name)).casefold().strip(" .")
+
+
+def box_convention(layout: Layout, normalised: bool, resize: Resize | None = None) -> str:
     """As `--boxes` spells it."""
-    return f"{layout}-normalised" if normalised else layout
+    return f"{layout}{'-normalised' * normalised}" + (f":{resize}" if resize else "")
+
+
+def usual_layout(file: DetectionFile) -> Layout:
+    """What the file's format suggests. Lists of `boxes` are corners in most libraries."""
+    by_image = isinstance(file.text, ImageRecords)
+    return file.layout or ("xyxy" if by_image and corner_share(file) > 0.95 else "xywh")
 
 
 def corner_share(file: DetectionFile) -> float:
@@ -78,6 +116,7 @@ def corner_share(file: DetectionFile) -> float:
 
 def decode(file: DetectionFile, reading: Reading) -> Detections:
     """Every row, in order. Images are positions in `file.image_ids`; an unknown class has label -1."""
+    reading = reading.for_file(file)
     _check_convention(file, reading)
     file.check_boxes_an_image()
     found = convert(file, reading)
@@ -100,7 +139,11 @@ def convert(file: DetectionFile, reading: Reading) -> Detections:
     """The file's rows under a reading. Columns that need no change are shared with it, not copied."""
     xywh = to_xywh(file.boxes, reading.layout)
     negative = (xywh[:, 2] < 0) | (xywh[:, 3] < 0)
-    file.refuse_rows(negative, f"has a negative width or height: {{box}}, read as {reading.layout}.")
+    if count := np.count_nonzero(negative):
+        if _too_many_inside_out(count, len(file)):
+            file.refuse_rows(negative, f"has a negative width or height: {{box}}, read as {reading.layout}.")
+        log.info(f"{count:,} boxes of {file.path} have a negative size, and are read as empty.")
+        xywh = to_sized_xywh(file.boxes, reading.layout)
     labels = np.append(reading.labels(file), -1)  # so that the padding, -1, stays -1
     alt_label, alt_score = labels[file.alt_category], file.alt_score
     if alt_score.size:
@@ -112,6 +155,11 @@ def convert(file: DetectionFile, reading: Reading) -> Detections:
         alt_score = np.where(alt_label < 0, 0, alt_score)
     score = to_probability(file.score, reading.scores)
     return Detections.of(file.image, labels[file.category], xywh, score, alt_label, alt_score)
+
+
+def _too_many_inside_out(count: float, rows: int) -> bool:
+    """Clipping at the image's edge leaves a few; the wrong convention leaves many."""
+    return count >= min(rows / 2, rows / 5 + 5)
 
 
 def _unknown_classes(file: DetectionFile, reading: Reading) -> Bools:
@@ -126,22 +174,27 @@ def _check_convention(file: DetectionFile, reading: Reading) -> None:
     def unlike(here: str, there: str) -> str:
         return f"{file.path} has {here}, but the model was fitted on {there}. {AS_IN_TRAINING}"
 
-    if file.is_yolo and reading.boxes != "cxcywh-normalised":
+    if file.is_yolo and not reading.in_unit_square and looks_normalised(file):
         raise InputError(unlike("YOLO's cxcywh-normalised boxes", f"{reading.boxes} boxes"))
     in_unit = reading.in_unit_square
     if looks_normalised(file) != in_unit and file.boxes.any():
         kinds = ("boxes in pixels", "boxes normalised to 0..1")
         raise InputError(unlike(kinds[not in_unit], kinds[in_unit]))
-    if reading.scores == "fraction" and apparent_score_scale(file) == "percent":
+    if reading.scores in ("fraction", "fused") and apparent_score_scale(file) == "percent":
         raise InputError(unlike(f"scores up to {file.score.max():g}", "scores in 0..1"))
-    if reading.scores != "fraction" and file.score.min() >= 0 and file.score.max() <= 1:
+    if reading.scores in ("percent", "logit") and file.score.min() >= 0 and file.score.max() <= 1:
         message = unlike("scores in 0..1", f"{reading.scores} scores")
         if len(file) >= ENOUGH_ROWS:
             raise InputError(message)
         log.warning(message)
     check_scores(file, reading.scores, AS_IN_TRAINING)
     share = corner_share(file)
-    if reading.layout in ("xyxy", "yxyx") and share < 0.9:
+    if reading.layout in ("xyxy", "yxyx") and _too_many_inside_out((1 - share) * len(file), len(file)):
         raise InputError(unlike("boxes that cannot be corners", f"{reading.boxes} boxes"))
-    if reading.corner_share < 0.8 and share > 0.999 and len(file) >= ENOUGH_ROWS:
+    if (
+        reading.layout not in ("xyxy", "yxyx")
+        and reading.corner_share < 0.8
+        and share > 0.999
+        and len(file) >= ENOUGH_ROWS
+    ):
         log.warning(unlike("boxes that look like corners", f"{reading.boxes} boxes"))

@@ -1,9 +1,13 @@
 """What the user's flags say outright about a detections file."""
 
+import re
 from dataclasses import dataclass
 
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats.conventions import LAYOUTS, SCORE_SCALES, Layout, ScoreScale
+from odgcn_cli.formats.resizing import KINDS, Resize
+
+SIZE = r"\d{1,6}(\.\d+)?(x\d{1,6}(\.\d+)?)?"
 
 
 @dataclass(frozen=True)
@@ -20,12 +24,27 @@ class Stated:
         """The layout, and whether it is normalised."""
         if self.boxes is None:
             return None
-        given, _, suffix = self.boxes.lower().partition("-")
+        given, _, suffix = self.boxes.lower().partition(":")[0].partition("-")
         for layout in LAYOUTS:
             if given in (layout, f"{layout}n") and suffix in ("", "normalised", "normalized"):
                 return layout, bool(suffix) or given != layout
         raise InputError(
             f"--boxes takes {', '.join(LAYOUTS)}, or one of them with -normalised; not {self.boxes!r}."
+        )
+
+    def resize(self) -> Resize | None:
+        """What follows the layout, as in xyxy:letterbox:640x640."""
+        _, colon, given = (self.boxes or "").lower().partition(":")
+        if not colon:
+            return None
+        name, _, size = given.partition(":")
+        sides = [float(side) for side in size.split("x")] if re.fullmatch(SIZE, size) else [0]
+        for kind in KINDS:
+            if kind == name and min(sides) > 0:
+                return Resize(kind, sides[0], sides[-1])
+        raise InputError(
+            f"After the layout, --boxes takes one of {', '.join(KINDS)} and a size, as in "
+            f"xywh:letterbox:640x640; not {self.boxes!r}."
         )
 
     def score_scale(self) -> ScoreScale | None:

@@ -2,108 +2,118 @@
 
 import gzip
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
-from dataclasses import dataclass
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 import numpy as np
 
 from odgcn_cli.errors import InputError
-from odgcn_cli.formats.conventions import from_probability, from_xywh, to_probability, to_xywh
-from odgcn_cli.formats.detection_file import DetectionFile, YoloLines
-from odgcn_cli.formats.ids import number, spelt_like
+from odgcn_cli.formats.conventions import Layout, to_xywh
+from odgcn_cli.formats.detection_file import DetectionFile, ImageRecords, TableRows, YoloLines
+from odgcn_cli.formats.edits import Edits, Row, edits_of
+from odgcn_cli.formats.ids import number
+from odgcn_cli.formats.image_records import edited_records
 from odgcn_cli.formats.json_rows import JsonRows
 from odgcn_cli.formats.reading import Reading
-from odgcn_cli.formats.yolo_text import score_column
+from odgcn_cli.formats.table import edited_table, rows_as_table
+from odgcn_cli.formats.yolo_text import edited_lines
 from odgcn_cli.outputs import replacing
-from odgcn_cli.structures import Detections, Floats, Id, Ints
+from odgcn_cli.structures import Detections, Id, Ints
 
-ROWS_AT_ONCE = 4096  # few enough to stay in the processor's cache
 LINES_SUFFIXES = {".jsonl", ".ndjson"}
-
-Row = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class _Edits:
-    """Some output rows, in the file's convention. `moved` and `relabelled` are positions among them."""
-
-    source: Ints
-    score: list[float]
-    moved: list[int]
-    boxes: list[list[float]]
-    growth: Floats  # of each moved box's area
-    relabelled: list[int]
-    classes: list[tuple[Id, str]]
+TABLE_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+FILE_SUFFIXES = {".json", *LINES_SUFFIXES, *TABLE_DELIMITERS}
+LIST_ENDS = (b"[", b"]\n")
 
 
 def write_detections(path: Path, file: DetectionFile, reading: Reading, chunks: Iterable[Detections]) -> None:
     """Write the chunks' rows in order, each a copy of the file's row `source`. Label -1 keeps its class."""
-    edits = _edits(file, reading, chunks)
-    suffix = suffix_of(path)
-    if isinstance(file.text, JsonRows):
-        shape = file.text.shape
-        if suffix in LINES_SUFFIXES:
-            shape = "lines"
-        elif shape == "lines" and suffix == ".json" != suffix_of(file.path):
-            shape = "list"
-        around = memoryview(file.text.text)
-        ends = (around[: file.text.start], around[file.text.stop :]) if shape == "dataset" else (b"[", b"]\n")
-        write_json(path, _json_rows(file, file.text, edits), None if shape == "lines" else ends)
-    elif suffix == ".json" or suffix in LINES_SUFFIXES:
-        write_json(path, _rows_from_columns(file, edits), (b"[", b"]\n") if suffix == ".json" else None)
+    reading, text, suffix = reading.for_file(file), file.text, suffix_of(path)
+    if isinstance(text, JsonRows):
+        starts, ends = text.spans()
+        _write_json_rows(
+            path, file, text, reading, edits_of(file, reading, chunks, ends - starts), starts, ends
+        )
+        return
+    edits = edits_of(file, reading, chunks)
+    as_folder = suffix not in FILE_SUFFIXES
+    if isinstance(text, YoloLines) and as_folder:
+        _write_folder(path, edited_lines(file, text, edits))
+    elif isinstance(text, TableRows) and (suffix in TABLE_DELIMITERS or as_folder):
+        delimiter = None if suffix == suffix_of(file.path) else TABLE_DELIMITERS.get(suffix)
+        _write(path, edited_table(text, edits, delimiter))
+    elif isinstance(text, ImageRecords) and text.in_folder and as_folder:
+        documents = map(msgspec.json.Encoder().encode_lines, edited_records(file, text, edits))
+        _write_folder(path, zip(text.files, documents, strict=True))
+    elif isinstance(text, ImageRecords) and not (
+        text.in_folder or suffix in TABLE_DELIMITERS or _zipped(path)
+    ):
+        (values,) = edited_records(file, text, edits)
+        if suffix in LINES_SUFFIXES and len(values) == 1 and isinstance(values[0], list):
+            values = values[0]
+        elif suffix == ".json" != suffix_of(file.path) and len(values) > 1:
+            values = [values]
+        _write(path, (msgspec.json.encode(value) + b"\n" for value in values))
     else:
-        _write_yolo(path, file, file.text, edits)
+        # A table's header names its layout. As COCO's `bbox`, a box in pixels is read as xywh by any tool.
+        layout = reading.layout if suffix in TABLE_DELIMITERS or reading.in_unit_square else "xywh"
+        rows = _rows_from_columns(file, edits, reading.layout if layout != reading.layout else None)
+        write_rows(path, rows, layout, _keys_from_columns(file))
+
+
+def write_rows(path: Path, blocks: Iterable[list[Row]], layout: Layout, keys: Sequence[str]) -> None:
+    """COCO rows, in the form that the name asks for. `layout` and `keys` make a table's header."""
+    suffix = suffix_of(path)
+    if suffix in TABLE_DELIMITERS:
+        _write(path, rows_as_table(blocks, keys, layout, TABLE_DELIMITERS[suffix]))
+    else:
+        write_json(path, blocks, None if suffix in LINES_SUFFIXES else LIST_ENDS)
 
 
 def suffix_of(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    """Of what is inside, for a gzip or a zip. A zip holds JSON unless its name says otherwise."""
+    suffix = Path(path.name.lower().removesuffix(".gz").removesuffix(".zip")).suffix
+    return ".json" if _zipped(path) and suffix not in FILE_SUFFIXES else suffix
 
 
-def _edits(file: DetectionFile, reading: Reading, chunks: Iterable[Detections]) -> Iterator[_Edits]:
-    labels = reading.labels(file)
-    ids = [spelt_like(id_, file.class_ids) for id_ in reading.class_ids]
-    spelling = list(zip(ids, reading.class_names, strict=True))
-    for label, id_, name in zip(labels.tolist(), file.class_ids, file.class_names, strict=True):
-        if label >= 0:
-            spelling[label] = (id_, name or spelling[label][1])
-    nameable = np.array([id_ is not None for id_, _ in spelling] + [True])
-    for chunk in chunks:
-        for first in range(0, len(chunk), ROWS_AT_ONCE):
-            rows = chunk[first : first + ROWS_AT_ONCE]
-            if not nameable[rows.label].all():
-                raise ValueError("a row has a class for which the detector has no id")
-            old_score, old_xywh = file.score[rows.source], to_xywh(file.boxes[rows.source], reading.layout)
-            same_score = rows.score == to_probability(old_score, reading.scores)
-            moved = np.flatnonzero((rows.xywh != old_xywh).any(axis=1) & ~file.fixed_box[rows.source])
-            relabelled = np.flatnonzero(
-                (rows.label >= 0) & (rows.label != labels[file.category[rows.source]])
-            )
-            xywh = rows.xywh[moved].astype(float)
-            yield _Edits(
-                source=rows.source,
-                score=np.where(
-                    same_score, old_score, from_probability(rows.score.astype(float), reading.scores)
-                ).tolist(),
-                moved=moved.tolist(),
-                boxes=from_xywh(xywh, reading.layout).tolist(),
-                growth=xywh[:, 2:].prod(axis=1) / np.maximum(old_xywh[moved, 2:].prod(axis=1), 1e-30),
-                relabelled=relabelled.tolist(),
-                classes=[spelling[label] for label in rows.label[relabelled].tolist()],
-            )
+def _zipped(path: Path) -> bool:
+    return path.suffix.lower() == ".zip"
 
 
-def _json_rows(file: DetectionFile, text: JsonRows, edits: Iterable[_Edits]) -> Iterator[list[Row]]:
-    starts, ends = text.spans()
+def _write_json_rows(
+    path: Path,
+    file: DetectionFile,
+    text: JsonRows,
+    reading: Reading,
+    edits: Iterable[Edits],
+    starts: Ints,
+    ends: Ints,
+) -> None:
+    rows, suffix = _json_rows(text, edits, starts, ends), suffix_of(path)
+    if suffix in TABLE_DELIMITERS:
+        keys = {key: None for block in text.blocks(dict[str, msgspec.Raw]) for row in block for key in row}
+        write_rows(path, rows, reading.layout, list(keys or _keys_from_columns(file)))
+    elif suffix in LINES_SUFFIXES or _zipped(path):  # an evaluation server takes a bare list
+        write_rows(path, rows, reading.layout, ())
+    elif text.shape == "dataset":
+        around = memoryview(text.text)
+        write_json(path, rows, (around[: text.start], around[text.stop :]))
+    else:
+        stays_lines = text.shape == "lines" and not suffix == ".json" != suffix_of(file.path)
+        write_json(path, rows, None if stays_lines else LIST_ENDS)
+
+
+def _json_rows(text: JsonRows, edits: Iterable[Edits], starts: Ints, ends: Ints) -> Iterator[list[Row]]:
     decoder = msgspec.json.Decoder(dict[str, msgspec.Raw])  # a Raw is written back byte for byte
     fresh_ids = _fresh_ids(text)
     view = memoryview(text.text)
     for edit in edits:
-        spans = zip(starts[edit.source].tolist(), ends[edit.source].tolist(), strict=True)
+        spans = zip(starts[edit.text_row].tolist(), ends[edit.text_row].tolist(), strict=True)
         rows: list[Row] = decoder.decode_lines(b"\n".join([view[start:end] for start, end in spans]))
         _set_numbers(rows, edit)
         for place, (id_, name) in zip(edit.relabelled, edit.classes, strict=True):
@@ -118,7 +128,7 @@ def _json_rows(file: DetectionFile, text: JsonRows, edits: Iterable[_Edits]) -> 
         yield rows
 
 
-def _set_numbers(rows: list[Row], edit: _Edits) -> None:
+def _set_numbers(rows: list[Row], edit: Edits) -> None:
     for row, score in zip(rows, edit.score, strict=True):
         row["score"] = score
     for place, box, growth in zip(edit.moved, edit.boxes, edit.growth.tolist(), strict=True):
@@ -138,56 +148,73 @@ def _fresh_ids(text: JsonRows) -> Iterator[int]:
     yield from count(max(filter(None, used), default=0) + 1)
 
 
-def _rows_from_columns(file: DetectionFile, edits: Iterable[_Edits]) -> Iterator[list[Row]]:
+def _keys_from_columns(file: DetectionFile) -> list[str]:
+    named = {"file_name": any(file.file_names) and not file.is_yolo, "category_name": any(file.class_names)}
+    keys = ("image_id", "file_name", "category_id", "category_name", "bbox", "score")
+    return [key for key in keys if named.get(key, True)]
+
+
+def _rows_from_columns(
+    file: DetectionFile, edits: Iterable[Edits], to_xywh_from: Layout | None
+) -> Iterator[list[Row]]:
+    keys, image_ids = _keys_from_columns(file), file.file_names if file.is_yolo else file.image_ids
     for edit in edits:
-        columns = (column[edit.source].tolist() for column in (file.image, file.category, file.boxes))
-        rows: list[Row] = [
-            {"image_id": file.file_names[image], "category_id": file.class_ids[category], "bbox": box}
-            for image, category, box in zip(*columns, strict=True)
+        boxes = file.boxes[edit.source]
+        boxes[edit.moved] = np.reshape(edit.boxes, (-1, 4))
+        images = file.image[edit.source].tolist()
+        classes: list[tuple[Id, str | None]] = [
+            (file.class_ids[each], file.class_names[each]) for each in file.category[edit.source].tolist()
         ]
-        _set_numbers(rows, edit)
-        for place, (id_, _) in zip(edit.relabelled, edit.classes, strict=True):
-            rows[place]["category_id"] = id_
-        yield rows
+        for place, id_and_name in zip(edit.relabelled, edit.classes, strict=True):
+            classes[place] = id_and_name
+        columns: dict[str, list[Any]] = {
+            "image_id": [image_ids[image] for image in images],
+            "file_name": [file.file_names[image] for image in images],
+            "category_id": [id_ for id_, _ in classes],
+            "category_name": [name for _, name in classes],
+            "bbox": to_xywh(boxes, to_xywh_from or "xywh").tolist(),
+            "score": edit.score,
+        }
+        yield [dict(zip(keys, row, strict=True)) for row in zip(*(columns[key] for key in keys), strict=True)]
 
 
 def write_json(path: Path, blocks: Iterable[list[Row]], ends: tuple[Any, Any] | None) -> None:
     """As a list between the two `ends`, or without them as JSON Lines."""
     encoder = msgspec.json.Encoder()
-    with (
-        replacing(path) as scratch,
-        scratch.open("wb") as raw,
-        # No name or time in the header, so that equal rows give equal bytes.
-        gzip.GzipFile("", "wb", 1, raw, mtime=0) if path.suffix.lower() == ".gz" else nullcontext(raw) as out,
-    ):
-        if ends is None:
-            for rows in blocks:
-                out.write(encoder.encode_lines(rows))
-            return
-        out.write(ends[0])
+
+    def as_list(opening: bytes, closing: bytes) -> Iterator[Any]:
+        yield opening
         for index, rows in enumerate(blocks):
-            out.write(b"," * (index > 0) + encoder.encode(rows)[1:-1])
-        out.write(ends[1])
+            yield b"," * (index > 0)
+            yield memoryview(encoder.encode(rows))[1:-1]
+        yield closing
+
+    _write(path, map(encoder.encode_lines, blocks) if ends is None else as_list(*ends))
 
 
-def _write_yolo(path: Path, file: DetectionFile, text: YoloLines, edits: Iterable[_Edits]) -> None:
+def _write(path: Path, parts: Iterable[bytes]) -> None:
+    """Gzipped or zipped if the name says so, and with no time in the header: equal rows give equal bytes."""
+    with ExitStack() as stack:
+        out: IO[bytes] | gzip.GzipFile = stack.enter_context(stack.enter_context(replacing(path)).open("wb"))
+        if _zipped(path):
+            suffix = suffix_of(path)
+            member = zipfile.ZipInfo(path.stem if path.stem.lower().endswith(suffix) else path.stem + suffix)
+            member.compress_type, member.external_attr = zipfile.ZIP_DEFLATED, 0o644 << 16
+            archive = stack.enter_context(zipfile.ZipFile(out, "w"))
+            out = stack.enter_context(archive.open(member, "w", force_zip64=True))
+        elif path.suffix.lower() == ".gz":
+            out = stack.enter_context(gzip.GzipFile("", "wb", 1, out, mtime=0))
+        for part in parts:
+            out.write(part)
+
+
+def _write_folder(path: Path, files: Iterable[tuple[str, bytes]]) -> None:
     if path.exists():
-        raise InputError(f"{path} exists. Name a new folder for the YOLO text files, or a .json file.")
-    lines: list[list[str]] = [[] for _ in text.files]
-    for edit in edits:
-        rows = [text.lines[source].split() for source in edit.source.tolist()]
-        for row, score in zip(rows, edit.score, strict=True):
-            row[score_column(len(row))] = repr(score)
-        for place, box in zip(edit.moved, edit.boxes, strict=True):
-            rows[place][1:5] = map(repr, box)
-        for place, (id_, _) in zip(edit.relabelled, edit.classes, strict=True):
-            rows[place][0] = str(id_)
-        for image, row in zip(file.image[edit.source].tolist(), rows, strict=True):
-            lines[image].append(" ".join(row) + "\n")
+        raise InputError(f"{path} exists. Name a new folder for the files of each image, or a .json file.")
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as scratch:
         folder = Path(scratch, "labels")
         folder.mkdir()
-        for name, content in zip(text.files, lines, strict=True):
-            (folder / name).write_text("".join(content), encoding="utf-8")
+        for name, content in files:
+            (folder / name).write_bytes(content)
         folder.rename(path)

@@ -1,23 +1,24 @@
 """YOLO text files, one an image: a class and normalised coordinates on each line."""
 
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats.detection_file import DetectionFile, YoloLines
+from odgcn_cli.formats.edits import Edits
 from odgcn_cli.formats.files import read_text
-from odgcn_cli.formats.foreign import rotated_boxes
 from odgcn_cli.formats.ids import Codes, canonical
 from odgcn_cli.formats.limits import check_box_count, check_class_count
+from odgcn_cli.formats.yolo_lines import BOX, BOX_AND_SCORE, Lines
 from odgcn_cli.structures import Id
 
-BOX, BOX_AND_SCORE, TRACKED, ROTATED = 5, 6, 7, 10  # numbers on a line
 NOT_LABELS = {"classes.txt", "labels.txt"}
 
 
-def read_lines(path: Path) -> list[tuple[str, list[float]]]:
+def read_lines(path: Path, least_class: int = 0) -> list[tuple[str, list[float]]]:
     """Each line that is not blank, with its numbers."""
     lines = [(number, line) for number, line in enumerate(read_text(path).splitlines(), 1) if line.strip()]
     check_box_count(path, path.stem, len(lines))
@@ -27,7 +28,7 @@ def read_lines(path: Path) -> list[tuple[str, list[float]]]:
             values = list(map(float, line.split()))
         except ValueError:
             values = []
-        if len(values) < BOX or not values[0].is_integer() or values[0] < 0:
+        if len(values) < BOX or not values[0].is_integer() or values[0] < least_class:
             raise InputError(
                 f"{path}: line {number} is not a class number followed by coordinates: {line[:80]!r}."
             )
@@ -40,70 +41,74 @@ def cxcywh_around(polygon: Sequence[float]) -> list[float]:
     return [(min(xs) + max(xs)) / 2, (min(ys) + max(ys)) / 2, max(xs) - min(xs), max(ys) - min(ys)]
 
 
-def score_column(width: int) -> int:
-    """A tracker's id follows the confidence; otherwise that comes last."""
-    return -2 if width == TRACKED else -1
+def result_files(folder: Path, usual_subfolder: str, suffix: str) -> list[Path]:
+    inside = folder / usual_subfolder if (folder / usual_subfolder).is_dir() else folder
+    files = (file for file in inside.iterdir() if file.suffix.lower() == suffix)
+    return sorted((file for file in files if file.name not in NOT_LABELS and file.name[0] != "."), key=str)
 
 
-def read_yolo_results(folder: Path) -> DetectionFile:
-    """What Ultralytics writes with save_txt and save_conf: boxes, tracks, poses or mask outlines."""
-    inside = folder / "labels" if (folder / "labels").is_dir() else folder
-    files = [
-        file for file in sorted(inside.glob("*.txt")) if file.name not in NOT_LABELS and file.name[0] != "."
-    ]
-    if not files:
-        swapped = " It holds ground truth, which goes after --gt." if _holds_truth(folder) else ""
-        raise InputError(f"{folder} is a folder with no YOLO .txt files of detections.{swapped}")
-    lines, image, classes, widths, numbers = [], [], [], [], bytearray()
-    for place, file in enumerate(files):
-        for line, values in read_lines(file):
-            _check_line(file, values)
-            lines.append(line)
-            image.append(place)
-            classes.append(int(values[0]))
-            widths.append(len(values))
-            numbers += np.array([*values[1:5], values[score_column(len(values))]]).data
-    columns = np.frombuffer(numbers).reshape(-1, 5)
-    boxes, shaped = columns[:, :4].copy(), np.array(widths, int) > TRACKED
-    if set(widths) == {ROTATED}:
-        raise rotated_boxes(folder)
-    if len(set(widths)) > 1 or any(width % 3 for width in widths[:1]):  # poses all have 3 numbers a point
-        for row in np.flatnonzero(shaped):
-            if widths[row] % 2:
-                raise _no_confidence(files[image[row]])
-            boxes[row] = cxcywh_around(list(map(float, lines[row].split()[1:-1])))
+def read_yolo_results(folder: Path, files: list[Path]) -> DetectionFile:
+    """What Ultralytics writes with save_txt and save_conf: boxes, poses or mask outlines, tracked or not."""
+    texts, numbers, widths, counts = [], array("d"), array("q"), []
+    for file in files:
+        parsed = read_lines(file, least_class=-1)  # -1 is padding
+        counts.append(len(parsed))
+        for line, each in parsed:
+            texts.append(line)
+            numbers.fromlist(each)
+            widths.append(len(each))
+    values, width = np.frombuffer(numbers), np.frombuffer(widths, np.int64)
+    starts, image = np.cumsum(width) - width, np.repeat(np.arange(len(files), dtype=np.int32), counts)
+    lines = Lines(folder, values, starts, width, image)
+    tracked = lines.tracked() if texts else np.zeros(0, bool)
+    width = width - tracked
+    boxes, shaped = values[starts[:, None] + np.arange(1, BOX)], width > BOX_AND_SCORE
+    if texts and lines.are_outlines(width):
+        for row in np.flatnonzero(shaped).tolist():
+            boxes[row] = cxcywh_around(values[starts[row] + 1 : starts[row] + width[row] - 1].tolist())
     codes = Codes[Id]()
-    category = codes.of(classes)
+    category = codes.of(map(int, values[starts].tolist()))
     check_class_count(folder, len(codes))
     return DetectionFile(
         path=folder,
-        text=YoloLines(tuple(file.name for file in files), lines),
+        text=YoloLines(tuple(file.name for file in files), texts, tracked),
         image_ids=tuple(canonical(file.stem) for file in files),
         file_names=tuple(file.stem for file in files),
         class_ids=tuple(codes),
         class_names=(None,) * len(codes),
-        image=np.array(image, np.int32),
+        image=image,
         category=category,
         boxes=boxes,
-        score=columns[:, 4].copy(),
-        alt_category=np.empty((len(lines), 0), np.int32),
-        alt_score=np.empty((len(lines), 0)),
+        score=values[starts + width - 1],
+        alt_category=np.empty((len(texts), 0), np.int32),
+        alt_score=np.empty((len(texts), 0)),
         fixed_box=shaped,
+        layout="cxcywh",
     )
 
 
-def _check_line(file: Path, values: list[float]) -> None:
-    is_triangle = len(values) == TRACKED and not values[-1].is_integer()
-    if len(values) == BOX or is_triangle:
-        raise _no_confidence(file)
+def edited_lines(file: DetectionFile, text: YoloLines, edits: Iterable[Edits]) -> Iterator[tuple[str, bytes]]:
+    """Each file's name and content. A line is put together only when its file is due."""
+    changes: list[list[list]] = [[] for _ in text.files]  # the text's row, its score, its box, its class
+    for edit in edits:
+        block: list[list] = [
+            [*each, None, None] for each in zip(edit.text_row.tolist(), edit.score, strict=True)
+        ]
+        for place, box in zip(edit.moved, edit.boxes, strict=True):
+            block[place][2] = box
+        for place, (id_, _) in zip(edit.relabelled, edit.classes, strict=True):
+            block[place][3] = id_
+        for image, change in zip(file.image[edit.source].tolist(), block, strict=True):
+            changes[image].append(change)
 
+    def line(row: int, score: float, box: list[float] | None, id_: Id | None) -> str:
+        words = text.lines[row].split()
+        words[-2 if text.tracked[row] else -1] = repr(score)
+        if box:
+            words[1:BOX] = map(repr, box)
+        if id_ is not None:
+            words[0] = str(id_)
+        return " ".join(words) + "\n"
 
-def _no_confidence(file: Path) -> InputError:
-    return InputError(
-        f"{file} has no confidences. Run the detector with save_txt=True save_conf=True; "
-        "or, if these are labels, give their data.yaml as --gt."
-    )
-
-
-def _holds_truth(folder: Path) -> bool:
-    return any(file.suffix in (".xml", ".yaml") for file in folder.iterdir())
+    for name, rows in zip(text.files, changes, strict=True):
+        yield name, "".join(line(*change) for change in rows).encode()

@@ -1,9 +1,12 @@
 import json
 import logging
 
+import numpy as np
 import pytest
 
+from odgcn_cli.formats import Stated, read_aligned
 from tests.formats.samples import load, part, save
+from tests.formats.scenes import scenes
 
 
 @pytest.fixture(scope="session")
@@ -55,3 +58,21 @@ def refusal(evaluate):
         return outcome.err
 
     return run
+
+
+@pytest.fixture
+def reads_as_clean(tmp_path):
+    """Assert that a file gives the rows of the simulated scenes, or other `rows`. Returns the alignment."""
+
+    def check(path, truth=None, rows=None, **stated):
+        truth, rows = truth or scenes()[0], rows or scenes()[1]
+        result = read_aligned(path, save(tmp_path / "gt.json", truth), stated=Stated(**stated))
+        got = result.in_pixels(result.detections)
+        got = got[np.argsort(got.image, kind="stable")]
+        assert [result.truth.images.ids[image] for image in got.image] == [row["image_id"] for row in rows]
+        assert got.label.tolist() == [row["category_id"] for row in rows]
+        np.testing.assert_allclose(got.xywh, [row["bbox"] for row in rows], atol=1e-6)
+        np.testing.assert_allclose(got.score, [row["score"] for row in rows])
+        return result
+
+    return check

@@ -116,7 +116,8 @@ def test_json_lines(evaluate, truth, rows, newline):
         ("score", math.nan, "NaN"),
         ("score", -math.inf, "infinity"),
         ("score", "inf", "not finite"),
-        ("score", 1.7, "outside 0..1"),
+        ("score", -0.7, "outside 0..1"),
+        ("score", 17, "outside 0..1"),
         ("score", ..., "no score"),
         ("category_id", ..., "category_id"),
         ("class_scores", {"1": "nan"}, "not finite"),
@@ -201,7 +202,7 @@ FOREIGN = {
         "CVAT export. Export",
     ),
     "label studio": (LABEL_STUDIO, "Label Studio export. Export"),
-    "csv": ("image_id,category_id,x,y,w,h\n1,1,0,0,1,1\n", "not JSON"),
+    "csv": ("epoch,loss,mAP\n1,0.5,0.3\n", "not JSON"),
     "empty": ("", "empty"),
     "other json": ({"epochs": 3}, "annotations"),
 }

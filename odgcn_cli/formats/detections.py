@@ -31,7 +31,9 @@ def read_detections(path: Path) -> DetectionFile:
         file.refuse_rows(wild, "has a box that is NaN, infinite or absurdly large: {box}.")
     file.refuse_rows(~np.isfinite(file.score), "has a score that is not finite: {score}.")
     if not np.isfinite(file.alt_score).all():
-        file.refuse_rows(~np.isfinite(file.alt_score).all(axis=1), "has a class score that is not finite.")
+        file.refuse_rows(
+            ~np.all(np.isfinite(file.alt_score), axis=1), "has a class score that is not finite."
+        )
     return without_redundant_rows(file)
 
 

@@ -41,7 +41,7 @@ FOUR_NUMBERS: tuple[tuple[Layout | None, tuple[str, ...]], ...] = (
 )
 BOX_PREFIXES = ("bbox", "box", "bb", "pred", "")
 NAMED_LAYOUTS: dict[str, Layout] = {
-    f"{prefix}{layout}{suffix}": layout  # type: ignore[misc]
+    f"{prefix}{layout}{suffix}": layout
     for layout in ("xyxy", "cxcywh", "yxyx")
     for prefix in ("", "bbox", "box", "boxes")
     for suffix in ("", "n")

@@ -139,7 +139,7 @@ def convert(file: DetectionFile, reading: Reading) -> Detections:
     """The file's rows under a reading. Columns that need no change are shared with it, not copied."""
     xywh = to_xywh(file.boxes, reading.layout)
     negative = (xywh[:, 2] < 0) | (xywh[:, 3] < 0)
-    if count := np.count_nonzero(negative):
+    if count := int(np.count_nonzero(negative)):
         if _too_many_inside_out(count, len(file)):
             file.refuse_rows(negative, f"has a negative width or height: {{box}}, read as {reading.layout}.")
         log.info(f"{count:,} boxes of {file.path} have a negative size, and are read as empty.")

@@ -42,7 +42,7 @@ class Resize(msgspec.Struct, frozen=True):
 
 def scale_and_padding(kind: Kind, target: Floats, sizes: Floats) -> tuple[Floats, Floats]:
     """A pixel of an image lands at pixel * scale + padding. All four are (..., 2), and broadcast."""
-    fit = target / sizes
+    fit: Floats = target / sizes
     if kind == "stretch":
         scale = fit
     elif kind == "scale":

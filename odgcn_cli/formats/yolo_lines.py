@@ -21,14 +21,14 @@ SLACK = 0.02  # of the image's side
 @dataclass(frozen=True)
 class Lines:
     folder: Path
-    values: Floats  # all lines' numbers, end to end
-    starts: Ints  # (N,)
+    texts: list[str]
+    last: Floats  # (N,) the number that ends each
     widths: Ints  # (N,)
     image: Ints  # (N,)
 
     def tracked(self) -> Bools:
         """(N,) the line ends in an id. Frames in which nothing is tracked yet have none."""
-        last = self.values[self.starts + self.widths - 1]
+        last = self.last
         whole = (last == np.round(last)) & (self.widths > BOX_AND_SCORE)
         if self.widths.min() == BOX or (~whole & (self.widths == BOX_AND_SCORE + 1)).any():
             raise self.no_confidence()
@@ -58,7 +58,7 @@ class Lines:
             if (widths % 2).any():
                 raise self.no_confidence()
             return True
-        rows = self.values[self.starts[:: len(widths) // SAMPLE + 1, None] + np.arange(1, width)]
+        rows = np.array([text.split()[1:width] for text in self.texts[:: len(widths) // SAMPLE + 1]], float)
         if width == ROTATED and _are_parallelograms(rows[:, :8]):
             if not np.allclose(np.diff(rows[:, :6].reshape(-1, 3, 2), axis=1).prod(axis=2), 0):
                 raise rotated_boxes(self.folder)

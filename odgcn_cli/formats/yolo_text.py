@@ -12,7 +12,7 @@ from odgcn_cli.formats.edits import Edits
 from odgcn_cli.formats.files import read_text
 from odgcn_cli.formats.ids import Codes, canonical
 from odgcn_cli.formats.limits import check_box_count, check_class_count
-from odgcn_cli.formats.yolo_lines import BOX, BOX_AND_SCORE, Lines
+from odgcn_cli.formats.yolo_lines import BOX, TRIANGLE, Lines
 from odgcn_cli.structures import Id
 
 NOT_LABELS = {"classes.txt", "labels.txt"}
@@ -49,25 +49,25 @@ def result_files(folder: Path, usual_subfolder: str, suffix: str) -> list[Path]:
 
 def read_yolo_results(folder: Path, files: list[Path]) -> DetectionFile:
     """What Ultralytics writes with save_txt and save_conf: boxes, poses or mask outlines, tracked or not."""
-    texts, numbers, widths, counts = [], array("d"), array("q"), []
+    texts, numbers, outlines, widths, counts = [], array("d"), array("d"), array("q"), []
     for file in files:
         parsed = read_lines(file, least_class=-1)  # -1 is padding
         counts.append(len(parsed))
         for line, each in parsed:
             texts.append(line)
-            numbers.fromlist(each)
             widths.append(len(each))
-    values, width = np.frombuffer(numbers), np.frombuffer(widths, np.int64)
-    starts, image = np.cumsum(width) - width, np.repeat(np.arange(len(files), dtype=np.int32), counts)
-    lines = Lines(folder, values, starts, width, image)
+            numbers.fromlist(each[:BOX] + each[-2:])
+            if len(each) >= TRIANGLE:  # if it is an outline, an odd number is the track's id
+                outlines.fromlist(cxcywh_around(each[1 : -1 - len(each) % 2]))
+    values, width = np.frombuffer(numbers).reshape(-1, BOX + 2), np.frombuffer(widths, np.int64)
+    image = np.repeat(np.arange(len(files), dtype=np.int32), counts)
+    lines = Lines(folder, texts, values[:, -1], width, image)
     tracked = lines.tracked() if texts else np.zeros(0, bool)
-    width = width - tracked
-    boxes, shaped = values[starts[:, None] + np.arange(1, BOX)], width > BOX_AND_SCORE
-    if texts and lines.are_outlines(width):
-        for row in np.flatnonzero(shaped).tolist():
-            boxes[row] = cxcywh_around(values[starts[row] + 1 : starts[row] + width[row] - 1].tolist())
+    boxes = values[:, 1:BOX].copy()
+    if texts and lines.are_outlines(width - tracked):
+        boxes[width >= TRIANGLE] = np.frombuffer(outlines).reshape(-1, 4)
     codes = Codes[Id]()
-    category = codes.of(map(int, values[starts].tolist()))
+    category = codes.of(map(int, values[:, 0].tolist()))
     check_class_count(folder, len(codes))
     return DetectionFile(
         path=folder,
@@ -79,10 +79,10 @@ def read_yolo_results(folder: Path, files: list[Path]) -> DetectionFile:
         image=image,
         category=category,
         boxes=boxes,
-        score=values[starts + width - 1],
+        score=np.where(tracked, values[:, -2], values[:, -1]),
         alt_category=np.empty((len(texts), 0), np.int32),
         alt_score=np.empty((len(texts), 0)),
-        fixed_box=shaped,
+        fixed_box=width >= TRIANGLE,
         layout="cxcywh",
     )
 

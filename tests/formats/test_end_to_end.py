@@ -9,6 +9,7 @@ from odgcn_cli.commands.app import main
 from odgcn_cli.formats import align, read_detections, read_ground_truth
 from tests.formats import samples
 from tests.formats.samples import changed, fixture_rows, fixture_truth, load, part, save
+from tests.formats.scenes import FORMATS
 from tests.formats.test_yolo import as_text_files, dataset
 
 
@@ -115,3 +116,12 @@ def test_the_train_split_comes_with_a_warning(cli, tmp_path):
     command = ("train", save(tmp_path / "dets.json", rows), "--gt", config, "-o", tmp_path / "m")
     assert "memorised" in cli(*command, "--split", "train").err
     assert "memorised" not in cli(*command).err
+
+
+@pytest.mark.parametrize("form", ["csv", "by image"])
+def test_other_formats_with_repeats_and_padding(tmp_path, clean, trained, form):
+    truth, rows = clean
+    padding = changed(rows, category_id=lambda _: -1, bbox=lambda _: [0] * 4, score=lambda _: 0)
+    path = FORMATS[form](tmp_path, truth, rows * 2 + padding)
+    promised, got = train_and_refine(tmp_path, save(tmp_path / "gt.json", truth), path, f"out{path.suffix}")
+    assert promised == pytest.approx(trained[1], abs=0.001) and got == pytest.approx(promised, abs=0.001)

@@ -64,7 +64,9 @@ def as_coco(detections: Path, gt: Path) -> tuple[Rows, Truth, np.ndarray]:
     keys = ("image_id", "category_id", "bbox")
 
     def table(names: tuple[str, ...], *columns: np.ndarray) -> Rows:
-        return [dict(zip(names, row, strict=True)) for row in zip(*(c.tolist() for c in columns), strict=True)]
+        return [
+            dict(zip(names, row, strict=True)) for row in zip(*(c.tolist() for c in columns), strict=True)
+        ]
 
     images = (np.arange(len(truth.images)), np.array(truth.images.file_names), *truth.images.sizes.T)
     boxes = (truth.image, truth.label, truth.xywh, truth.area, truth.crowd * 1, np.arange(len(truth)) + 1)
@@ -73,7 +75,11 @@ def as_coco(detections: Path, gt: Path) -> tuple[Rows, Truth, np.ndarray]:
         "categories": [{"id": c, "name": name} for c, name in enumerate(truth.classes.names)],
         "annotations": table((*keys, "area", "iscrowd", "id"), *boxes),
     }
-    return table((*keys, "score"), found.image, found.label, found.xywh, found.score), labels, truth.images.groups
+    return (
+        table((*keys, "score"), found.image, found.label, found.xywh, found.score),
+        labels,
+        truth.images.groups,
+    )
 
 
 def read(path: Path) -> Any:

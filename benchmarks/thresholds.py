@@ -14,16 +14,44 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import odgcn_cli as odgcn
-from benchmarks.data import COCO_FILES, FIELD_FILES, VOC_FILES, arguments, as_coco, files_of, header, line, only, read, write
+from benchmarks.data import (
+    COCO_FILES,
+    FIELD_FILES,
+    VOC_FILES,
+    Rows,
+    arguments,
+    as_coco,
+    files_of,
+    header,
+    line,
+    only,
+    read,
+    write,
+)
 
 THRESHOLDS = (0.25, 0.5, 0.9)
+VIDEOS = ("mbnet", "mlpd", "msds-rcnn")
 FEWEST_ROWS = 500  # with fewer above a threshold, chance alone moves precision by more than a point
 
 logging.getLogger("odgcn_cli").setLevel(logging.ERROR)
 
 
-def changes(data: Path, name: str) -> list[tuple[float, float] | None]:
-    """In points of precision and of recall, at each threshold."""
+def tracked(rows: Rows, groups: np.ndarray) -> int:
+    """The boxes that ByteTrack, with Ultralytics' defaults, tracks through videos whose frames are in order."""
+    from ultralytics.engine.results import Boxes
+    from ultralytics.trackers import BYTETracker
+    from ultralytics.utils import ROOT, YAML, IterableSimpleNamespace
+
+    settings = IterableSimpleNamespace(**YAML.load(ROOT / "cfg/trackers/bytetrack.yaml"))
+    table = np.array([[*row["bbox"], row["score"], row["category_id"], row["image_id"]] for row in rows])
+    table[:, 2:4] += table[:, :2]
+    trackers = [BYTETracker(settings) for _ in range(groups.max() + 1)]
+    frames = (Boxes(table[table[:, 6] == image, :6], (1, 1)) for image in range(len(groups)))
+    return sum(len(trackers[video].update(frame)) for video, frame in zip(groups, frames, strict=True))
+
+
+def changes(data: Path, name: str) -> list[str]:
+    """In points of precision and of recall, at each threshold; and for videos, the boxes tracked."""
     rows, truth, groups = as_coco(*files_of(data, name))
     ids, third = np.array([image["id"] for image in truth["images"]]), groups % 3
     refined = []
@@ -36,10 +64,16 @@ def changes(data: Path, name: str) -> list[tuple[float, float] | None]:
             refined += read(out)
         files, results = (write(found, rows), write(out, refined)), []
         for threshold in THRESHOLDS:
-            before, after = (odgcn.evaluate(f, gt=write(labels, truth), threshold=threshold).deployment.before for f in files)
+            before, after = (
+                odgcn.evaluate(f, gt=write(labels, truth), threshold=threshold).deployment.before
+                for f in files
+            )
             enough = sum(row["score"] >= threshold for row in rows) >= FEWEST_ROWS
-            results.append((100 * (after.precision - before.precision), 100 * (after.recall - before.recall)) if enough else None)
-    return results
+            precision, recall = (
+                (getattr(after, key) or 0) - (getattr(before, key) or 0) for key in ("precision", "recall")
+            )
+            results.append(f"{100 * precision:+.1f}, {100 * recall:+.1f}" if enough else "too few boxes")
+    return [*results, f"{tracked(rows, groups):,} → {tracked(refined, groups):,}" if name in VIDEOS else ""]
 
 
 def main() -> None:
@@ -47,10 +81,12 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("names", nargs="*", default=[*COCO_FILES, "detr-r50", *VOC_FILES, *FIELD_FILES])
     options = parser.parse_args()
-    header("Detections", *(f"At {threshold}: precision, recall" for threshold in THRESHOLDS))
+    header("Detections", *(f"At {threshold}: precision, recall" for threshold in THRESHOLDS), "Boxes tracked")
     with ProcessPoolExecutor(options.jobs) as pool:
-        for name, results in zip(options.names, pool.map(partial(changes, options.data), options.names), strict=True):
-            line(name, *("{:+.1f}, {:+.1f}".format(*pair) if pair else "too few boxes" for pair in results))
+        for name, results in zip(
+            options.names, pool.map(partial(changes, options.data), options.names), strict=True
+        ):
+            line(name, *results)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from PIL import ExifTags, Image
 from odgcn_cli.errors import InputError
 from odgcn_cli.structures import Images
 from odgcn_cli.structures.file_names import as_text
+from odgcn_cli.structures.uploads import find_uploads
 
 SUFFIXES = {".avif", ".bmp", ".jp2", ".jpeg", ".jpg", ".mpo", ".png", ".tif", ".tiff", ".webp"}
 OVERSHOOT = 0.25  # how far resampling or sharpening may leave float pixels outside their range
@@ -125,7 +126,7 @@ def locate(folder: Path, names: Sequence[str | int]) -> list[Path | None]:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder of images.")
     index: dict[str, list[Path]] = {}
-    for path in list_images(folder):
+    for path in (paths := list_images(folder)):
         for key in {path.relative_to(folder).as_posix(), path.name, _bare(path.stem)}:
             index.setdefault(_spelling(key), []).append(path)
 
@@ -138,7 +139,7 @@ def locate(folder: Path, names: Sequence[str | int]) -> list[Path | None]:
                 return exact[0] if len(exact) == 1 else None
         return None
 
-    return [find(str(name)) for name in names]
+    return find_uploads(list(map(str, names)), [find(str(name)) for name in names], paths)
 
 
 def locate_table(folder: Path, images: Images) -> list[Path | None]:

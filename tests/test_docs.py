@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 import odgcn_cli as odgcn
-from odgcn_cli.refiner.pixels import backbone
+from odgcn_cli.refiner.pixels import backbone, encoders
 from odgcn_cli.simulated import HEIGHT, NAMES, WIDTH, write_simulated
 from tests.models import paint, tiny_backbone
 
@@ -45,7 +45,7 @@ def files(tmp_path_factory, tiny):
 )
 def test_the_blocks_run(page, files, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "work"))
-    monkeypatch.setattr(backbone, "_load", lambda _: backbone._from_transformers("backbone"))
+    monkeypatch.setattr(backbone, "load_encoder", lambda _: encoders.load_encoder("backbone"))
     variables = {}
     for language, code in BLOCK.findall(page.read_text("utf-8")):
         if language == "python":

@@ -1,4 +1,4 @@
-"""Noticing that detections are unlike a model's training rows: cut at another floor, or another detector's."""
+"""Noticing that detections are unlike a model's training rows: another floor, or another detector."""
 
 import logging
 from collections.abc import Sequence

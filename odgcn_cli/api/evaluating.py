@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from odgcn_cli.evaluation.summary import Summary, summarize
-from odgcn_cli.formats import Stated, align, read_detections, read_ground_truth
+from odgcn_cli.formats import Stated, align, read_aligned, read_detections
 from odgcn_cli.formats.alignment import NOTHING_STATED
 from odgcn_cli.refiner.validation.related import with_groups
 
@@ -13,7 +13,7 @@ def evaluate(
     refined: str | Path | None = None,
     *,
     gt: str | Path,
-    split: str = "val",
+    split: str | None = None,
     stated: Stated = NOTHING_STATED,
     groups: str | None = None,
     threshold: float | None = None,
@@ -21,7 +21,7 @@ def evaluate(
     seed: int = 0,
 ) -> Summary:
     """The figures of `odgcn eval`, as fractions."""
-    both = [align(read_detections(Path(detections)), read_ground_truth(Path(gt), split), stated)]
+    both = [read_aligned(Path(detections), Path(gt), split, stated)]
     if refined is not None:
         both.append(align(read_detections(Path(refined)), both[0].truth, stated, both[0]))
     found = [aligned.in_pixels(aligned.detections) for aligned in both]

@@ -16,7 +16,8 @@ from odgcn_cli.detectors.settings import DetectorSettings
 from odgcn_cli.errors import InputError
 from odgcn_cli.evaluation.operating import Keep
 from odgcn_cli.formats import DetectionFile, Reading, decode, read_detections, write_detections
-from odgcn_cli.outputs import check_outputs
+from odgcn_cli.formats.resizing import Coordinates
+from odgcn_cli.outputs import check_outputs, guarding_inputs
 from odgcn_cli.progress import progress
 from odgcn_cli.refiner.model_file import Stored, read_model, write_model
 from odgcn_cli.structures import Classes, Detections, Images
@@ -75,6 +76,11 @@ class Refiner:
             raise InputError(f"The threshold must be a score from 0 to 1, not {old}.")
         return self.stored.thresholds.translate(old, keep)
 
+    def load_backbone(self) -> None:
+        """Now rather than on first use, so that a missing library or backbone stops a run at its start."""
+        if self.needs_images:
+            _ = self._backbone
+
     def save(self, path: str | Path) -> None:
         write_model(Path(path), self.stored)
 
@@ -99,15 +105,16 @@ class Refiner:
             one = partial(self, threshold=threshold, keep=keep, calibrated=calibrated, image=image)
             return list(map(one, frame))  # type: ignore[return-value]
         given = unpack(frame, self._labels)
-        found, scale = given.found, self._scale(given, image)
+        found, own = given.found, self._coordinates(given, image)
         self._floor.see(found)
         if len(found):
-            found = replace(found, xywh=found.xywh / scale)
+            found = replace(found, xywh=own.from_pixels(found.xywh, found.image)) if own else found
             picture = given.picture if image is None else image
             found = self.stored.model.refine(found, self._frame_pixels(found, picture)).found
-            found = replace(found, xywh=found.xywh * scale)
+            found = replace(found, xywh=own.to_pixels(found.xywh, found.image)) if own else found
         return given.repack(self._finish(found, threshold, keep, calibrated))
 
+    @guarding_inputs()
     def refine_file(
         self,
         detections: str | Path,
@@ -135,7 +142,7 @@ class Refiner:
                     yield kept
                     advance(len(np.unique(part.found.image)), "")
 
-        write_detections(Path(output), file, self.reading, chunks())
+        write_detections(Path(output), file, self.reading, chunks(), probabilities=calibrated)
         if not self.stages:
             log.info("No stage helped when this model was trained, so it changes nothing.")
         if familiar:
@@ -164,7 +171,8 @@ class Refiner:
         from odgcn_cli.refiner.pixels.source import Pixels
 
         table = Images(file.image_ids, file.file_names, np.full((len(file.image_ids), 2), np.nan))
-        return Pixels.of_files(self._backbone, Path(images), table, found, self.reading.in_unit_square)
+        unit_boxes, resize = self.reading.in_unit_square, self.reading.resize
+        return Pixels.of_files(self._backbone, Path(images), table, found, unit_boxes, resize=resize)
 
     def _finish(self, found: Detections, threshold: float | None, keep: Keep, calibrated: bool) -> Detections:
         if threshold is not None:  # rows of classes that the model leaves alone still have their old scores
@@ -176,13 +184,15 @@ class Refiner:
             raise InputError("This model holds no calibration; train it again to get probabilities.")
         return self.stored.calibration.apply(found)
 
-    def _scale(self, given: Unpacked, image: Picture | None) -> Any:
-        """From the model's coordinates to the frame's."""
+    def _coordinates(self, given: Unpacked, image: Picture | None) -> Coordinates | None:
+        """Between the model's coordinates and the frame's. Bare arrays are resized as in training."""
+        if self.reading.resize and given.size:
+            return self.reading.coordinates(given.size)
         if not self.reading.in_unit_square or given.found.xywh.max(initial=0) <= 2:
-            return 1.0
+            return None
         if image is None and given.size is None:
             raise InputError("This model was fitted on boxes in 0..1. Pass such boxes, or pass `image=`.")
-        return np.tile(given.size or as_picture(image).size, 2)
+        return self.reading.coordinates(given.size or as_picture(image).size)
 
     @cached_property
     def _backbone(self) -> "Backbone":
@@ -198,4 +208,5 @@ class Refiner:
 
         if picture is None:
             raise InputError("This model was trained with images, and needs the frame's: pass `image=`.")
-        return Pixels.of_picture(self._backbone, as_picture(picture), found, self.reading.in_unit_square)
+        unit_boxes, resize = self.reading.in_unit_square, self.reading.resize
+        return Pixels.of_picture(self._backbone, as_picture(picture), found, unit_boxes, resize)

@@ -26,13 +26,14 @@ from odgcn_cli.formats import (
     Aligned,
     Stated,
     align,
+    read_aligned,
     read_detections,
     read_ground_truth,
-    warn_if_memorised,
 )
 from odgcn_cli.formats.alignment import NOTHING_STATED
 from odgcn_cli.formats.graph_file import read_graph
 from odgcn_cli.formats.ids import some
+from odgcn_cli.formats.train_overlap import without_training_images
 from odgcn_cli.refiner.chain import STAGES, ranked
 from odgcn_cli.refiner.class_subset import ClassSubset
 from odgcn_cli.refiner.fingerprints import twins
@@ -59,7 +60,7 @@ def train(
     detections: str | Path,
     *,
     gt: str | Path,
-    split: str = "val",
+    split: str | None = None,
     stated: Stated = NOTHING_STATED,
     method: Method = "auto",
     scores_only: bool = False,
@@ -85,20 +86,32 @@ def train(
     """
     _check_choices(method, pooling, modules, without, nms_iou, seed)
     folder = None if images is None else Path(images)
-    truth = read_ground_truth(Path(gt), split)
-    warn_if_memorised(Path(gt), split)
+    aligned = None
+    if is_detector(str(detections)):
+        split = split or "val"
+        truth = without_training_images(read_ground_truth(Path(gt), split), Path(gt), split)
+    elif detector != NO_OVERRIDES:
+        raise InputError(f"{detections} is not a detector, so a floor, size or other setting cannot apply.")
+    else:
+        aligned = read_aligned(Path(detections), Path(gt), split, stated)
+        truth = without_training_images(aligned.truth, Path(gt), aligned.split)
+        aligned = aligned.on_images_of(truth)
     if len(truth.classes) > MAX_CLASSES:
         raise InputError(f"{gt} has {len(truth.classes):,} classes; training holds at most {MAX_CLASSES:,}.")
     given_graphs = tuple(_carried_over(Path(path), truth) for path in graphs)
 
+    network = None  # loaded first, so that a missing library or backbone stops the run before it detects
+    if method == "auto" and "hkrm" not in without and (folder is not None if pixels is None else pixels):
+        from odgcn_cli.refiner.pixels.backbone import Backbone
+
+        image_folder(folder, truth.images)
+        network = Backbone(BackboneSpec(backbone, backbone_size), device)
+
     settings = None
-    if is_detector(str(detections)):
+    if aligned is None:
         aligned, settings = _detect(str(detections), truth, folder, detector, device)
-        fixed_boxes = False
-    elif detector != NO_OVERRIDES:
-        raise InputError(f"{detections} is not a detector, so a floor, size or other setting cannot apply.")
-    else:
-        aligned, fixed_boxes = _read(Path(detections), truth, stated)
+    if aligned.fixed_boxes:
+        log.info("Rows have masks or keypoints, so their boxes will not be moved.")
     if not len(aligned.detections):
         raise InputError(f"{detections} gives no detections on these images, so there is nothing to learn.")
 
@@ -109,12 +122,7 @@ def train(
         raise InputError(f"No class of {detections} has a label in {gt}, so there is nothing to learn.")
     _say_unrefined(aligned.detections, classes, truth)
     truth = with_groups(truth, groups, None if groups else twins(found, len(truth.images)))
-    own_truth = replace(
-        truth,
-        xywh=truth.xywh / np.tile(aligned.scale[truth.image], 2),
-        images=replace(truth.images, sizes=truth.images.sizes / aligned.scale),
-    )
-    own_truth = classes.select_truth(own_truth)
+    own_truth = classes.select_truth(aligned.in_file_coordinates(truth))
     bundled = [] if (default := bundled_for("cooccurrence", truth.classes.names)) is None else [default]
     given_graphs = tuple(graph.subgraph(classes.kept) for graph in (*given_graphs, *bundled))
     graph = next((graph for graph in given_graphs if graph.kind == "cooccurrence"), None)
@@ -122,7 +130,7 @@ def train(
         method=method,
         scores_only=scores_only,
         without=tuple(without),
-        fixed_boxes=fixed_boxes,
+        fixed_boxes=aligned.fixed_boxes,
         unnamed=tuple(n for n, c in enumerate(classes.kept) if reading.class_ids[c] is None),
         nms_iou=nms_iou,
         pooling=pooling,
@@ -131,15 +139,13 @@ def train(
         seed=seed,
     )
     spec = None
-    if method == "auto" and "hkrm" not in without and (folder is not None if pixels is None else pixels):
-        from odgcn_cli.refiner.pixels.backbone import Backbone
+    if network:
         from odgcn_cli.refiner.pixels.source import Pixels, one_thread_each
 
-        folder, network = (
-            image_folder(folder, truth.images),
-            Backbone(BackboneSpec(backbone, backbone_size), device),
+        folder = image_folder(folder, truth.images)
+        source = Pixels.of_files(
+            network, folder, truth.images, found, reading.in_unit_square, own_truth, reading.resize
         )
-        source = Pixels.of_files(network, folder, truth.images, found, reading.in_unit_square, own_truth)
         with one_thread_each():
             fitted, spec = fit_model(own_truth, found, classes, options, graph, source), network.spec
     else:
@@ -206,13 +212,6 @@ def _carried_over(path: Path, truth: GroundTruth) -> Graph:
     return graph
 
 
-def _read(path: Path, truth: GroundTruth, stated: Stated) -> tuple[Aligned, bool]:
-    file = read_detections(path)
-    if file.fixed_box.any():
-        log.info("Rows have masks or keypoints, so their boxes will not be moved.")
-    return align(file, truth, stated), bool(file.fixed_box.any())
-
-
 def _detect(
     spec: str, truth: GroundTruth, images: Path | None, overrides: Overrides, device: str | None
 ) -> tuple[Aligned, DetectorSettings]:
@@ -220,7 +219,6 @@ def _detect(
     from odgcn_cli.detectors.journal import resumable
     from odgcn_cli.folders import cache_folder
 
-    overrides = replace(overrides, max_boxes=overrides.max_boxes or min(truth.max_boxes, 3000))
     # The journal outlives a stopped run, so the same command resumes.
     run = zlib.crc32(repr((Path.cwd(), spec, images, truth.images.folder, truth.images.ids)).encode())
     with TemporaryDirectory() as scratch, resumable(cache_folder("runs") / f"{run:08x}") as journal:

@@ -9,6 +9,7 @@ import typer
 
 from odgcn_cli.commands import demo, detect, evaluate, explain, graph, hkrm, refine, train
 from odgcn_cli.errors import InputError
+from odgcn_cli.outputs import guarding_inputs
 
 app = typer.Typer(
     help="Make any object detector more accurate without retraining it. Start with `odgcn demo`.",
@@ -43,11 +44,14 @@ def main(args: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack the letters of a class name
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(args, prog_name="odgcn")
+        with guarding_inputs():
+            app(args, prog_name="odgcn")
     except (InputError, FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         _fail(error, status=2)
     except OSError as error:  # a full disk, for one: no fault of the input, and no bug either
         _fail(error, status=1)
+    except MemoryError:
+        _fail(MemoryError("There is not enough memory for this input."), status=1)
 
 
 def _fail(error: Exception, status: int) -> None:

@@ -7,6 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from odgcn_cli.commands.presenting import Calibrated
 from odgcn_cli.commands.reading_options import OptionalTruth, Split
 from odgcn_cli.errors import InputError
 from odgcn_cli.outputs import check_outputs
@@ -18,7 +19,12 @@ Floor = Annotated[
     Option("--floor", metavar="SCORE", help="Keep boxes that score above this.  [default: 0.001]"),
 ]
 MaxBoxes = Annotated[
-    int | None, Option("--max-boxes", metavar="N", help="Keep at most this many an image.  [default: 100]")
+    int | None,
+    Option(
+        "--max-boxes",
+        metavar="N",
+        help="Keep at most this many an image.  [default: 100, or more if --gt is dense]",
+    ),
 ]
 Size = Annotated[
     int | None,
@@ -80,6 +86,7 @@ def run(
             help="With --model: your old threshold. Keeps the refined boxes that are as precise as it was.",
         ),
     ] = None,
+    calibrated: Calibrated = False,
     floor: Floor = None,
     max_boxes: MaxBoxes = None,
     size: Size = None,
@@ -102,6 +109,8 @@ def run(
         raise InputError(
             "--threshold is for refined scores, and needs --model. To cut raw scores, use --floor."
         )
+    if calibrated and model is None:
+        raise InputError("--calibrated is for refined scores, and needs --model.")
     refiner = None
     if model:
         from odgcn_cli import load
@@ -155,4 +164,4 @@ def run(
         if refiner and team.leads:
             folder = image_folder(images, truth.images if truth is not None else None)
             pictures = folder if refiner.needs_images else None
-            refiner.refine_file(raw, output, images=pictures, threshold=threshold)
+            refiner.refine_file(raw, output, images=pictures, threshold=threshold, calibrated=calibrated)

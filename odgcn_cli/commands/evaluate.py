@@ -40,7 +40,7 @@ def run(
     groups: presenting.Groups = None,
     max_dets: presenting.MaxDets = None,
     seed: Annotated[int, typer.Option(metavar="N", min=0, help="Seeds the intervals' resampling.")] = 0,
-    split: reading_options.Split = "val",
+    split: reading_options.FittingSplit = None,
     boxes: reading_options.Boxes = None,
     class_ids: reading_options.ClassIds = None,
     image_ids: reading_options.ImageIds = None,

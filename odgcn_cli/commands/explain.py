@@ -46,11 +46,9 @@ def run(
         if photograph is None:
             raise InputError(f"There is no single image {told.name!r} in {images}.")
         output = output or Path(f"{photograph.stem}.explained.png")
-        check_outputs([output], [detections, model, photograph])
+        check_outputs([output], [detections, model, photograph], pictures=True)
         with replacing(output) as scratch:
-            explanation.picture(open_image(photograph), shown, names, refiner.reading.in_unit_square).save(
-                scratch
-            )
+            explanation.picture(open_image(photograph), shown, names, refiner.reading).save(scratch)
         log.info("The picture is in %s.", output)
     stages = ", ".join(told.stages) or "no stage"
     echo(

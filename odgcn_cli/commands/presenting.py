@@ -41,7 +41,7 @@ Calibrated = Annotated[
     bool,
     typer.Option(
         "--calibrated",
-        help="Write the probability of being right at IoU 0.5, in place of a score on the detector's own scale.",
+        help="Write the probability of being right at IoU 0.5, not a score on the detector's own scale.",
     ),
 ]
 Groups = Annotated[
@@ -49,7 +49,7 @@ Groups = Annotated[
     typer.Option(
         "--groups",
         metavar="REGEX",
-        help="Images whose names match this alike are held out and resampled together, as with '^(.*)_frame'. "
+        help="Images whose names match this alike are held out and resampled together:  '^(.*)_frame'. "
         "[default: frames and copies are found from names and boxes]",
     ),
 ]

@@ -22,9 +22,7 @@ def run(
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The model to write.")],
     method: Annotated[
         Literal["auto", "odgcn"],
-        Option(
-            help="auto applies each stage as far as the data supports; odgcn is the paper alone, whatever it gains."
-        ),
+        Option(help="auto applies each stage as far as the data supports; odgcn is the paper alone."),
     ] = "auto",
     scores_only: Annotated[
         bool, Option("--scores-only", help="Keep every row, in order, and change only its score.")
@@ -83,7 +81,7 @@ def run(
     class_names: detect.ClassNames = None,
     device: detect.Device = None,
     max_dets: presenting.MaxDets = None,
-    split: reading_options.Split = "val",
+    split: reading_options.FittingSplit = None,
     boxes: reading_options.Boxes = None,
     class_ids: reading_options.ClassIds = None,
     image_ids: reading_options.ImageIds = None,

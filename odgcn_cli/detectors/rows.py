@@ -10,6 +10,8 @@ from odgcn_cli.formats import Reading
 from odgcn_cli.formats.conventions import from_probability, from_xywh
 from odgcn_cli.structures.boxes import xyxy_to_xywh
 
+KEYS = ("image_id", "file_name", "category_id", "category_name", "bbox", "score", "class_scores")
+
 
 def result_rows(
     source: Source, found: Found, reading: Reading, joined: dict[int, int]
@@ -19,8 +21,8 @@ def result_rows(
     Nothing is rounded, so a frame that is refined from this file equals one that is refined in memory.
     """
     xywh = xyxy_to_xywh(np.reshape(found.xyxy, (-1, 4)))
-    if reading.in_unit_square:
-        xywh = xywh / (found.size * 2)
+    if reading.in_unit_square or reading.resize:
+        xywh = reading.coordinates(found.size).from_pixels(xywh, np.zeros(len(xywh), int))
     boxes = from_xywh(xywh, reading.layout).tolist()
     scores = from_probability(np.array(found.score), reading.scores).tolist()
 

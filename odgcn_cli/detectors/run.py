@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from itertools import islice
 from math import ceil
 from pathlib import Path
@@ -13,14 +14,14 @@ from odgcn_cli.detectors.classes import join_classes, report_join
 from odgcn_cli.detectors.interface import Detector
 from odgcn_cli.detectors.journal import Journal, open_journal, resumable, stamp
 from odgcn_cli.detectors.loading import load_detector
-from odgcn_cli.detectors.rows import result_rows
-from odgcn_cli.detectors.settings import NO_OVERRIDES, DetectorSettings, Overrides
+from odgcn_cli.detectors.rows import KEYS, result_rows
+from odgcn_cli.detectors.settings import MOST_BOXES, NO_OVERRIDES, DetectorSettings, Overrides
 from odgcn_cli.detectors.sources import Source, find_sources
 from odgcn_cli.detectors.team import ALONE, Team
 from odgcn_cli.devices import pick_device
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats import Reading
-from odgcn_cli.formats.writer import LINES_SUFFIXES, suffix_of, write_json
+from odgcn_cli.formats.writer import write_rows
 from odgcn_cli.progress import progress
 from odgcn_cli.structures import GroundTruth
 
@@ -52,6 +53,8 @@ def detect_to_file(
     file, take `journal` from `resumable(final_output)`.
     """
     sources = find_sources(images, truth.images if truth is not None else None)
+    if truth is not None and stored is None and overrides.max_boxes is None:
+        overrides = replace(overrides, max_boxes=min(truth.max_boxes, MOST_BOXES))
     chosen = pick_device(device)
     with team.one_first():
         detector = load_detector(spec, overrides, chosen, stored)
@@ -68,8 +71,7 @@ def detect_to_file(
     with nullcontext(journal) if journal else resumable(output) as path, open_journal(path, settings) as kept:
         stamps = {source.path: stamp(source.path) for source in sources}
         _fill(kept, stamps, detector, batch, team)
-        ends = None if suffix_of(output) in LINES_SUFFIXES else (b"[", b"]\n")
-        write_json(output, _rows(kept, stamps, sources, reading, joined), ends)
+        write_rows(output, _rows(kept, stamps, sources, reading, joined), reading.layout, KEYS)
     return settings
 
 

@@ -10,7 +10,7 @@ from odgcn_cli.errors import InputError
 Family = Literal["ultralytics", "torchvision", "transformers", "finetuned"]
 
 FLOOR = 0.001
-MAX_BOXES = 100
+MAX_BOXES, MOST_BOXES = 100, 3000  # an image: by default, and at most
 TOP_CLASSES = 5  # entries of a row's `class_scores`, at most
 LEAST_CLASS_SCORE = 0.001
 
@@ -27,7 +27,7 @@ class Overrides:
     class_names: tuple[str, ...] | None = None  # in order of label, without a background
 
     def __post_init__(self) -> None:
-        ranges = {"floor": (0, 1), "max_boxes": (1, 3000), "size": (32, 8192), "nms_iou": (0, 1)}
+        ranges = {"floor": (0, 1), "max_boxes": (1, MOST_BOXES), "size": (32, 8192), "nms_iou": (0, 1)}
         for name, (low, high) in ranges.items():
             if (value := getattr(self, name)) is not None and not low <= value <= high:
                 raise InputError(f"--{name.replace('_', '-')} must be from {low} to {high}, not {value}.")

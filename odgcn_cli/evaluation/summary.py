@@ -13,6 +13,7 @@ from odgcn_cli.errors import InputError
 from odgcn_cli.evaluation.bootstrap import paired_interval, resample
 from odgcn_cli.evaluation.deployment import Deployment, deployments
 from odgcn_cli.evaluation.figures import Accuracy, Figures, accuracy
+from odgcn_cli.evaluation.matching import nearest
 from odgcn_cli.evaluation.scored import Scored
 from odgcn_cli.structures import Detections, Floats, GroundTruth, Id
 
@@ -183,8 +184,9 @@ def _gain(before: Accuracy, after: Accuracy, draws: Floats, upside: float) -> Ga
 
 def _scores_rank(scored: Scored) -> bool:
     """False if the scores put right rows above wrong ones no more often than chance would."""
-    judged = ~scored.matches.ignored[:, 0]
-    right, wrong = (np.sort(scored.found.score[judged & side]) for side in (scored.right, ~scored.right))
+    sample = scored.found[:: len(scored) // 20_000 + 1]
+    on_object = nearest(scored.truth, sample)[1] >= 0.5  # matching itself would favour the higher scores
+    right, wrong = np.sort(sample.score[on_object]), np.sort(sample.score[~on_object])
     if not len(right) or not len(wrong):
         return True
     below, not_above = (np.searchsorted(wrong, right, side).mean() for side in ("left", "right"))

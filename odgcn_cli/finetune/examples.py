@@ -16,7 +16,6 @@ from torch import Tensor
 from torchvision.transforms.functional import pil_to_tensor
 
 from odgcn_cli.errors import InputError
-from odgcn_cli.formats.alignment import only_images
 from odgcn_cli.images import image_size, locate, open_image
 from odgcn_cli.progress import progress
 from odgcn_cli.structures import Bools, GroundTruth, Ints
@@ -37,7 +36,7 @@ class Examples:
 
     def only(self, keep: Bools) -> Self:
         paths = tuple(self.paths[image] for image in np.flatnonzero(keep))
-        truth = only_images(self.truth, np.flatnonzero(keep))
+        truth = self.truth.only_images(np.flatnonzero(keep))
         return replace(self, truth=truth, paths=paths, fingerprints=self.fingerprints[keep])
 
     @cached_property
@@ -97,7 +96,7 @@ def find_examples(truth: GroundTruth, folder: Path) -> Examples:
     usable = tuple(path for path, kept in zip(paths, keep, strict=True) if path and kept)
     truth = replace(truth, images=replace(images, folder=folder))
     return Examples(
-        only_images(truth, np.flatnonzero(keep)), usable, np.array([r for r in results if isinstance(r, int)])
+        truth.only_images(np.flatnonzero(keep)), usable, np.array([r for r in results if isinstance(r, int)])
     )
 
 

@@ -12,11 +12,12 @@ from odgcn_cli.formats.alignment_notes import say_coverage, say_how_it_is_read, 
 from odgcn_cli.formats.class_matching import match_classes
 from odgcn_cli.formats.conventions import apparent_score_scale, check_scores, looks_normalised
 from odgcn_cli.formats.detection_file import DetectionFile
+from odgcn_cli.formats.ids import positions
 from odgcn_cli.formats.placement import Placement, place
 from odgcn_cli.formats.reading import Reading, convert, corner_share
 from odgcn_cli.formats.resizing import Coordinates
 from odgcn_cli.formats.stated import Stated
-from odgcn_cli.structures import Detections, GroundTruth, Images, Ints
+from odgcn_cli.structures import Detections, GroundTruth
 
 NOTHING_STATED = Stated()
 
@@ -46,6 +47,16 @@ class Aligned:
         if self.is_in_pixels:
             return detections
         return replace(detections, xywh=self.coordinates.from_pixels(detections.xywh, detections.image))
+
+    def on_images_of(self, truth: GroundTruth) -> "Aligned":
+        """`truth` has some of the images of `self.truth`."""
+        if truth is self.truth:
+            return self
+        image = positions(self.truth.images.ids, truth.images.ids)[self.detections.image]
+        detections = replace(self.detections, image=image)[image >= 0]
+        return replace(
+            self, truth=truth, detections=detections, coordinates=self.placement.coordinates(truth)
+        )
 
     def in_file_coordinates(self, truth: GroundTruth) -> GroundTruth:
         """`truth` has the images of `self.truth`. An image's size becomes its far corner; areas stay."""
@@ -102,7 +113,7 @@ def align(
     used = truth
     if stated.covered_only:
         covered = (like.placement if like else placement).covered
-        used = like.truth if like else only_images(truth, covered)
+        used = like.truth if like else truth.only_images(covered)
         if not used.class_counts().any():
             raise InputError(f"--covered-only leaves nothing: no image of {file.path} has an object.")
         image = np.where(np.isin(found.image, covered), np.searchsorted(covered, found.image), -1)
@@ -113,29 +124,4 @@ def align(
     found = found if kept.all() else found[kept]
     return Aligned(
         reading, used, found, placement.coordinates(used), placement, truth, bool(file.fixed_box.any())
-    )
-
-
-def only_images(truth: GroundTruth, kept: Ints) -> GroundTruth:
-    """The ground truth of some images, given as sorted positions."""
-    images, classes = truth.images, len(truth.classes)
-    ids, names = (
-        tuple(column[place] for place in kept.tolist()) for column in (images.ids, images.file_names)
-    )
-
-    def keys(old: Ints) -> Ints:
-        old = old[np.isin(old // classes, kept)]
-        return np.searchsorted(kept, old // classes) * classes + old % classes
-
-    federated = truth.federated and replace(
-        truth.federated,
-        negative=keys(truth.federated.negative),
-        not_exhaustive=keys(truth.federated.not_exhaustive),
-    )
-    truth = truth[np.isin(truth.image, kept)]
-    return replace(
-        truth,
-        images=Images(ids, names, images.sizes[kept], images.folder),
-        image=np.searchsorted(kept, truth.image),
-        federated=federated,
     )

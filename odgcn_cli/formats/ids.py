@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from odgcn_cli.structures import Id, Ints
+from odgcn_cli.structures.file_names import as_text
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -64,5 +65,7 @@ class Codes(dict[Key, int], Generic[Key]):
 
 def ids_from_stems(files: Sequence[Path], root: Path) -> list[Id]:
     """Ids as Ultralytics gives them: the stem, as a number if it is one. Paths, if stems repeat."""
-    ids = [file.stem if (value := number(file.stem)) is None else value for file in files]
-    return ids if len(set(ids)) == len(ids) else [file.relative_to(root).as_posix() for file in files]
+    ids = [as_text(file.stem) if (value := number(file.stem)) is None else value for file in files]
+    return (
+        ids if len(set(ids)) == len(ids) else [as_text(file.relative_to(root).as_posix()) for file in files]
+    )

@@ -4,7 +4,6 @@ import hashlib
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 
@@ -13,7 +12,7 @@ import numpy as np
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats.ground_truth import find_data_yaml, warn_if_memorised
 from odgcn_cli.formats.image_joins import ROBOFLOW
-from odgcn_cli.structures import Bools, Floats, GroundTruth
+from odgcn_cli.structures import Floats, GroundTruth
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +48,7 @@ def without_training_images(truth: GroundTruth, path: Path, split: str) -> Groun
         "memorised them.",
         *(len(shared), len(images), split, min(shared).name),
     )
-    return _only_images(truth, np.array([image not in shared for image in images]))
+    return truth.only_images(np.flatnonzero([image not in shared for image in images]))
 
 
 def _identical(images: list[Path], train: list[Path]) -> set[Path]:
@@ -120,10 +119,3 @@ def _thumbnail(path: Path) -> Floats:
     except InputError:
         return np.zeros((THUMBNAIL_SIDE,) * 2)
     return (grey - grey.mean()) / max(float(np.linalg.norm(grey - grey.mean())), 1)
-
-
-def _only_images(truth: GroundTruth, keep: Bools) -> GroundTruth:
-    table, boxes = truth.images, truth[keep[truth.image]]
-    ids, names = tuple(compress(table.ids, keep)), tuple(compress(table.file_names, keep))
-    images = replace(table, ids=ids, file_names=names, sizes=table.sizes[keep])
-    return replace(boxes, images=images, image=(np.cumsum(keep) - 1)[boxes.image])

@@ -20,6 +20,7 @@ from odgcn_cli.formats.per_image import LabelledImage, assemble
 from odgcn_cli.images import is_image
 from odgcn_cli.structures import Classes, GroundTruth
 from odgcn_cli.structures.boxes import xyxy_to_xywh
+from odgcn_cli.structures.file_names import as_text
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +63,7 @@ def read_voc(folder: Path) -> GroundTruth:
     by_id = {
         id_: replace(
             image,
-            file_name=on_disk.get(file.stem) or (image.file_name if distinct else file.stem),
+            file_name=as_text(on_disk.get(file.stem) or (image.file_name if distinct else file.stem)),
             labels=[labels[code] for code in image.labels],
         )
         for id_, file, image in zip(ids_from_stems(files, inside), files, images, strict=True)

@@ -31,9 +31,20 @@ FILE_SUFFIXES = {".json", *LINES_SUFFIXES, *TABLE_DELIMITERS}
 LIST_ENDS = (b"[", b"]\n")
 
 
-def write_detections(path: Path, file: DetectionFile, reading: Reading, chunks: Iterable[Detections]) -> None:
-    """Write the chunks' rows in order, each a copy of the file's row `source`. Label -1 keeps its class."""
+def write_detections(
+    path: Path,
+    file: DetectionFile,
+    reading: Reading,
+    chunks: Iterable[Detections],
+    probabilities: bool = False,
+) -> None:
+    """Write the chunks' rows in order, each a copy of the file's row `source`. Label -1 keeps its class.
+
+    Scores are on the file's scale, unless they are `probabilities`.
+    """
     reading, text, suffix = reading.for_file(file), file.text, suffix_of(path)
+    if probabilities:
+        reading = msgspec.structs.replace(reading, scores="fraction")
     if isinstance(text, JsonRows):
         starts, ends = text.spans()
         _write_json_rows(

@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from odgcn_cli.formats.yolo_splits import DataYaml, ImageFolder, existing
 from odgcn_cli.formats.yolo_text import cxcywh_around
 from odgcn_cli.images import image_size
 from odgcn_cli.structures import Classes, GroundTruth
+from odgcn_cli.structures.file_names import as_text
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +59,7 @@ def read_yolo_dataset(path: Path, split: str) -> GroundTruth:
             faults.append(error)
             continue
         xywh = to_xywh(np.array(cxcywh).reshape(-1, 4), "cxcywh") * (*size, *size)
-        name = picture.relative_to(root).as_posix()
+        name = as_text(picture.relative_to(root).as_posix())
         images[id_] = LabelledImage(name, size, labels, xywh, [False] * len(labels))
     if faults and not any(image.labels for image in images.values()):
         raise faults[0]
@@ -67,7 +69,7 @@ def read_yolo_dataset(path: Path, split: str) -> GroundTruth:
         )
     if reader.repeats:
         log.info("%d label lines repeat another, and count once, as in Ultralytics.", reader.repeats)
-    return assemble(images, classes, root)
+    return replace(assemble(images, classes, root), from_data_yaml=True)
 
 
 def _classes(data: DataYaml) -> Classes:

@@ -14,6 +14,7 @@ from odgcn_cli.formats.ids import Codes, canonical
 from odgcn_cli.formats.limits import check_box_count, check_class_count
 from odgcn_cli.formats.yolo_lines import BOX, TRIANGLE, Lines
 from odgcn_cli.structures import Id
+from odgcn_cli.structures.file_names import as_text
 
 NOT_LABELS = {"classes.txt", "labels.txt"}
 
@@ -72,8 +73,8 @@ def read_yolo_results(folder: Path, files: list[Path]) -> DetectionFile:
     return DetectionFile(
         path=folder,
         text=YoloLines(tuple(file.name for file in files), texts, tracked),
-        image_ids=tuple(canonical(file.stem) for file in files),
-        file_names=tuple(file.stem for file in files),
+        image_ids=tuple(canonical(as_text(file.stem)) for file in files),
+        file_names=tuple(as_text(file.stem) for file in files),
         class_ids=tuple(codes),
         class_names=(None,) * len(codes),
         image=image,

@@ -46,7 +46,7 @@ class Boxes(Stage, frozen=True):
 
     @classmethod
     def suits(cls, options: Options, has_pixels: bool) -> bool:
-        return options.moves_boxes
+        return options.moves_boxes and super().suits(options, has_pixels)
 
     @classmethod
     def fit(cls, lesson: Lesson) -> Self | None:
@@ -118,7 +118,7 @@ def best_strength(xywh: Floats, true_xywh: Floats, shift: Floats, weight: Floats
 def moved(found: Detections, shift: Floats, priors: Priors) -> Floats:
     """The ranked rows' boxes, shifted but kept inside their images.
 
-    Results files have no image sizes, so an image is taken to be the smallest in training that holds its boxes.
+    Results files have no sizes, so an image is taken to be the smallest in training that holds its boxes.
     """
     starts, old = run_starts(found.image), found.xyxy[:, 2:]
     limit = np.maximum.reduceat(old, starts[:-1])

@@ -16,7 +16,7 @@ from odgcn_cli.refiner.relabel import Relabel
 from odgcn_cli.refiner.rescore import Rescore
 from odgcn_cli.refiner.score_scale import ScoreMap
 from odgcn_cli.refiner.stage import Context, Stage
-from odgcn_cli.structures import Detections, Ints
+from odgcn_cli.structures import Detections, Floats, Ints
 from odgcn_cli.structures.arrays import run_starts
 
 if TYPE_CHECKING:
@@ -48,12 +48,11 @@ class Chain(msgspec.Struct, frozen=True):
     def rescaled(self, found: Detections) -> Detections:
         return self.scale.apply(found) if self.scale else found
 
-    def on_scale_of(self, given: Detections, refined: Detections) -> Self:
-        """This chain, with its scores matched to those of `given`, which its stages made into `refined`."""
-        same = np.isin(refined.score[:: len(refined) // 1000 + 1], given.score).all()
-        return msgspec.structs.replace(
-            self, scale=None if same else ScoreMap.matching(refined.score, given.score)
-        )
+    def on_scale_of(self, given: Floats, refined: Floats) -> Self:
+        """This chain, with a scale that takes `refined` scores back to those that they were made from."""
+        same = np.isin(refined[:: len(refined) // 1000 + 1], given).all()
+        scale = ScoreMap.matching(refined, given) if self.stages and not same else None
+        return msgspec.structs.replace(self, scale=scale)
 
 
 def ranked(found: Detections) -> Detections:

@@ -93,9 +93,7 @@ class HKRM(Stage, frozen=True):
         from odgcn_cli.refiner.pixels.heads import judge
 
         assert context.pixels
-        return judge(
-            found, context.pixels, [member.to(context.pixels.device) for member in members], self.blend
-        )
+        return judge(found, context.pixels, members, self.blend)
 
     def _changed(self, found: Detections, said: "Judgement", context: Context) -> Detections:
         shift, log_doubt = said.edges[..., 0], said.edges[..., 1]

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from odgcn_cli.formats import Reading
 from odgcn_cli.refiner.trace import State, Step, Story
 from odgcn_cli.report.terminal import printable
 
@@ -42,16 +43,16 @@ def describe(stories: Sequence[Story], names: Sequence[str]) -> str:
     return "\n".join(map(printable, lines))
 
 
-def picture(image: "Image", stories: Sequence[Story], names: Sequence[str], unit_boxes: bool) -> "Image":
+def picture(image: "Image", stories: Sequence[Story], names: Sequence[str], reading: Reading) -> "Image":
     """Before and after, numbered as in `describe`. Added rows share a box, and are amber."""
     from odgcn_cli.report.pictures import AMBER, BLUE, Box, side_by_side
 
-    scale = np.tile(image.size, 2) if unit_boxes else 1
+    coordinates = reading.coordinates(image.size)
 
     def boxes(states: list[State | None]) -> list[Box]:
         return [
             Box(
-                (np.array(s.xywh) * scale).tolist(),
+                coordinates.to_pixels(np.array([s.xywh]), np.array([0]))[0].tolist(),
                 f"{n}. {names[s.label]} {s.score:.2f}",
                 BLUE if story.first else AMBER,
             )

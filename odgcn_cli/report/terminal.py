@@ -8,6 +8,7 @@ from rich.text import Text
 from odgcn_cli.evaluation.summary import Summary
 from odgcn_cli.report import wording
 from odgcn_cli.report.wording import Statement, Table, points, signed
+from odgcn_cli.report.yolo_val import yolo_val_note
 
 CLASSES_AT_EACH_END = 5
 STYLES = {"good": "bold green", "bad": "bold red", "neutral": "bold"}
@@ -29,6 +30,7 @@ def show(summary: Summary, title: str | None = None, note: str | None = None) ->
     say(title, "bold")
     say(note, "yellow")
     say(wording.scope(summary))
+    say(yolo_val_note(summary), "dim")
     console.print(_drawn(wording.figures_table(summary)))
     if classes := _classes(summary):
         console.print(_drawn(classes))

@@ -68,6 +68,7 @@ class GroundTruth:
     area: Floats  # (G,) in pixels; decides small, medium or large
     crowd: Bools  # (G,) a region that is neither found nor missed
     federated: Federated | None = None
+    from_data_yaml: bool = False  # its user will compare figures with `yolo val`'s
     cap: int | None = None  # fixes `max_dets`
 
     def __post_init__(self) -> None:
@@ -82,6 +83,24 @@ class GroundTruth:
         """Some of the boxes, with the same tables and cap."""
         columns = ("image", "label", "xywh", "area", "crowd")
         return replace(self, cap=self.max_dets, **{name: getattr(self, name)[boxes] for name in columns})
+
+    def only_images(self, kept: Ints) -> Self:
+        """The ground truth of some images, given as sorted positions."""
+        images, classes = self.images, len(self.classes)
+        ids, names = (tuple(column[i] for i in kept.tolist()) for column in (images.ids, images.file_names))
+
+        def keys(old: Ints) -> Ints:
+            old = old[np.isin(old // classes, kept)]
+            return np.searchsorted(kept, old // classes) * classes + old % classes
+
+        federated = self.federated and replace(
+            self.federated,
+            negative=keys(self.federated.negative),
+            not_exhaustive=keys(self.federated.not_exhaustive),
+        )
+        truth = self[np.isin(self.image, kept)]
+        images = Images(ids, names, images.sizes[kept], images.folder)
+        return replace(truth, images=images, image=np.searchsorted(kept, truth.image), federated=federated)
 
     def key(self, image: Ints, label: Ints) -> Ints:
         """One number for each (image, class) pair."""

@@ -5,10 +5,15 @@ import numpy as np
 import pytest
 from hypothesis import given
 
-from odgcn_cli.evaluation import deployment
-from odgcn_cli.evaluation.operating import ThresholdMap, fit_threshold_map
+from odgcn_cli.evaluation import deployment, operating
+from odgcn_cli.evaluation.operating import ThresholdMap
+from odgcn_cli.evaluation.scored import Scored
 from odgcn_cli.evaluation.summary import summarize
 from tests.evaluation.cases import awkward, simulate
+
+
+def fit_threshold_map(truth, before, after):
+    return operating.fit_threshold_map(Scored.of(truth, before), Scored.of(truth, after))
 
 
 def counted_by_hand(found, threshold):

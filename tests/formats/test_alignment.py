@@ -10,7 +10,6 @@ import pytest
 
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats import Reading, Stated, align, read_detections, read_ground_truth
-from odgcn_cli.formats.alignment import only_images
 from tests.formats import samples
 from tests.formats.samples import (
     aligned,
@@ -71,7 +70,7 @@ def test_real_files_are_read_as_they_are_whole_and_on_60_images(data, notes, nam
     for seed in range(8):
         images = np.sort(np.random.default_rng(seed).choice(len(truth.images), 60, replace=False))
         rows = np.isin(whole.detections.image, images)
-        results.append(align(rows_of(file, rows), only_images(truth, images)))
+        results.append(align(rows_of(file, rows), truth.only_images(images)))
         assert len(results[-1].detections) == rows.sum()
     for result in results:
         assert result.reading.class_ids == truth.classes.ids

@@ -115,7 +115,8 @@ def test_the_train_split_comes_with_a_warning(cli, tmp_path):
     ]
     command = ("train", save(tmp_path / "dets.json", rows), "--gt", config, "-o", tmp_path / "m")
     assert "memorised" in cli(*command, "--split", "train").err
-    assert "memorised" not in cli(*command).err
+    refused = cli(*command)
+    assert refused.status == 2 and "also in `train`" in refused.err
 
 
 @pytest.mark.parametrize("form", ["csv", "by image"])

@@ -11,13 +11,19 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import odgcn_cli as odgcn
+from odgcn_cli.formats import read_aligned
+from odgcn_cli.refiner.chain import ranked
+from odgcn_cli.refiner.hkrm import HKRM
 from odgcn_cli.refiner.pixels.backbone import Backbone
 from odgcn_cli.refiner.pixels.cache import GridCache
 from odgcn_cli.refiner.pixels.regions import describe
+from odgcn_cli.refiner.pixels.source import Pixels, one_thread_each
 from odgcn_cli.refiner.pixels.spec import BackboneSpec
+from odgcn_cli.refiner.rescore import Rescore
 from odgcn_cli.simulated import HEIGHT, WIDTH, write_simulated
 from odgcn_cli.structures.boxes import xywh_to_xyxy
 from tests.models import paint, tiny_backbone
+from tests.refiner.test_training import assert_no_leak
 
 SIDE = 224
 
@@ -59,6 +65,18 @@ def test_training_images_get_their_held_out_result(seen, tmp_path):
         folder, "train", odgcn.load(folder / "m.odgcn"), tmp_path / "out.json", images=folder / "images"
     )
     assert gain == pytest.approx(summary.gain.AP, abs=1e-3)
+
+
+def test_a_folds_pixel_result_does_not_depend_on_its_own_labels(seen):
+    folder, _ = seen
+    both = read_aligned(folder / "simulated-train-detections.json", folder / "simulated-train-truth.json")
+    found, backbone = ranked(both.detections), Backbone(BackboneSpec(str(folder / "backbone"), SIDE), "cpu")
+
+    def pixels(truth):
+        return Pixels.of_files(backbone, folder / "images", truth.images, found, False, truth)
+
+    with one_thread_each():
+        assert_no_leak(both.truth, found, [HKRM, Rescore], pixels)
 
 
 def test_a_frame_is_refined_as_in_a_file(seen, refine):

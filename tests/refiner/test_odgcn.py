@@ -18,7 +18,9 @@ BOX = [0, 0, 10, 10]
 
 
 def context():
-    return Context(Priors(GRAPH, np.ones(3, int), np.ones(3), np.zeros((3, 3)), np.ones((3, 3))))
+    return Context(
+        Priors(GRAPH, np.ones(3, int), np.ones(3), np.zeros((3, 3)), np.ones((3, 3)), (np.empty(0),) * 2)
+    )
 
 
 def test_the_adjacency_is_row_normalised_and_the_background_stands_alone():

@@ -9,6 +9,7 @@ import pytest
 
 import odgcn_cli as odgcn
 from odgcn_cli.refiner import chain, model_file
+from odgcn_cli.simulated import HEIGHT, WIDTH
 
 
 def test_new_images_gain(trained, refine, new_rows, tmp_path):
@@ -73,6 +74,41 @@ def test_the_old_threshold_is_translated(trained, refine, new_rows):
     new = odgcn.load(trained.model).threshold(0.5)
     assert new != 0.5
     assert refine(new_rows, "--threshold", 0.5) == [row for row in refine(new_rows) if row["score"] >= new]
+
+
+def test_another_detectors_file_is_warned_of(refine, new_rows):
+    floor = min(row["score"] for row in new_rows)
+    refine([row | {"score": max(row["score"] ** 4, floor)} for row in new_rows])
+    assert "another detector's scores" in refine.err
+
+
+@pytest.mark.parametrize("threshold", [0.25, 0.5, 0.9])
+def test_as_many_rows_pass_an_old_threshold_and_more_are_right(
+    trained, refine, new_rows, tmp_path, threshold
+):
+    before, after = (sum(row["score"] >= threshold for row in rows) for rows in (new_rows, refine(new_rows)))
+    assert after == pytest.approx(before, abs=2 * before**0.5)
+    files = (trained.new_detections, tmp_path / "out.json")
+    at = odgcn.evaluate(*files, gt=trained.new_truth, threshold=threshold).deployment
+    assert at.same_threshold.precision > at.before.precision
+
+
+def test_calibrated_scores_are_probabilities_in_the_same_order(trained, refine, new_rows, tmp_path):
+    plain, calibrated = ([row["score"] for row in refine(new_rows, *flag)] for flag in ([], ["--calibrated"]))
+    assert np.array_equal(np.argsort(plain), np.argsort(calibrated))
+    scored = odgcn.evaluate(tmp_path / "out.json", gt=trained.new_truth).sides[0].scored
+    for low, high in ((0, 0.1), (0.1, 0.7), (0.7, 1)):
+        rows = (scored.found.score > low) & (scored.found.score <= high)
+        assert scored.right[rows].mean() == pytest.approx(scored.found.score[rows].mean(), abs=0.06)
+
+
+def test_no_box_is_pushed_out_of_its_image(refine, new_rows):
+    rows = [
+        row | {"bbox": [WIDTH - row["bbox"][2], HEIGHT - row["bbox"][3], *row["bbox"][2:]]}
+        for row in new_rows
+    ]
+    corners = np.array([np.add(row["bbox"][:2], row["bbox"][2:]) for row in refine(rows)])
+    assert (corners < (WIDTH + 1e-6, HEIGHT + 1e-6)).all() and (corners < (WIDTH - 0.1, HEIGHT - 0.1)).any()
 
 
 def newer(data):

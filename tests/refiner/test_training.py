@@ -7,23 +7,24 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from odgcn_cli.refiner.crossval import cross_validate
-from odgcn_cli.refiner.folds import assign_folds, group_images
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import odgcn_cli as odgcn
 from odgcn_cli.formats import align, read_detections, read_ground_truth
+from odgcn_cli.refiner.boxes import Boxes
 from odgcn_cli.refiner.chain import ranked
 from odgcn_cli.refiner.priors import Priors
+from odgcn_cli.refiner.relabel import Relabel
 from odgcn_cli.refiner.rescore import Rescore
 from odgcn_cli.refiner.stage import Context, Lesson, Options
+from odgcn_cli.refiner.validation.cross_validation import CrossValidator
 from odgcn_cli.simulated import simulate, write_simulated
-from odgcn_cli.structures import Federated, Images
+from odgcn_cli.structures import Federated
 
 
 def saved(path, content):
-    path.write_text(json.dumps(content))
+    path.write_text(json.dumps(content, default=float))
     return path
 
 
@@ -58,7 +59,7 @@ def test_the_gain_on_a_real_detector_is_what_pycocotools_finds(data, cli, refine
 
 def test_the_stages_shares_add_up(trained):
     shares = {stage.name: stage.gain for stage in trained.summary.stages}
-    assert list(shares) == ["odgcn", "boxes", "rescore", "relabel", "nms"]
+    assert list(shares) == ["boxes", "rescore", "relabel", "nms"]
     assert all(shares[name] > 0 for name in ("boxes", "rescore", "relabel"))
     assert sum(filter(None, shares.values())) == pytest.approx(trained.summary.gain.AP, abs=1e-4)
 
@@ -87,15 +88,118 @@ def test_other_images_with_the_same_ids_are_new(refine, new_rows):
     assert "training set" not in refine.err
 
 
-def test_a_folds_result_does_not_depend_on_its_own_labels(trained):
-    truth, found = aligned(trained)
-    fold = assign_folds(truth.images.groups, found, seed=0)
-    wrong = (fold[truth.image] == 0) & (truth.image % 3 == 0)
-    spoiled = replace(truth, label=(truth.label + wrong) % 12)
-    first, second = (cross_validate(each, found, Options()).held_out for each in (truth, spoiled))
+def assert_no_leak(truth, found, kinds, pixels=lambda truth: None):
+    """Spoil one fold's labels: its own held-out rows must stay as they are, and the others' must not."""
+
+    def repeat(labels):
+        return CrossValidator(labels, found, kinds, Options(), pixels=pixels(labels)).run(repeats=1).repeat
+
+    first = repeat(truth)
+    wrong = (first.fold[truth.image] == 0) & (truth.image % 3 == 0)
+    second = repeat(replace(truth, label=(truth.label + wrong) % 12))
+    assert all(type(stage) in kinds for stage in first.chains[0].stages) and len(
+        first.chains[0].stages
+    ) == len(kinds)
     for k, same in ((0, True), (1, False)):
-        a, b = (out[fold[out.image] == k] for out in (first, second))
+        a, b = (each.held_out[first.fold[each.held_out.image] == k] for each in (first, second))
         assert (np.array_equal(a.score, b.score) and np.array_equal(a.xywh, b.xywh)) == same
+
+
+def test_a_folds_result_does_not_depend_on_its_own_labels(trained):
+    assert_no_leak(*aligned(trained), [Boxes, Rescore, Relabel])
+
+
+def test_a_measured_loss_is_reported_and_the_model_changes_nothing(
+    trained, monkeypatch, new_rows, refine, tmp_path
+):
+    monkeypatch.setattr(Rescore, "apply", lambda self, found, context: replace(found, score=1 - found.score))
+    training = odgcn.train(trained.detections, gt=trained.truth, scores_only=True)
+    report = training.summary.to_dict()
+    assert report["gain"]["high"] < -0.01 and report["verdict"] == "loss"
+    assert training.refiner.stages == () and report["stages"] == [{"name": "rescore", "gain": None}]
+    training.refiner.save(tmp_path / "m.odgcn")
+    assert refine(new_rows, model=tmp_path / "m.odgcn") == new_rows
+
+
+def test_the_report_names_the_saved_stages(trained):
+    named = tuple(stage.name for stage in trained.summary.stages if stage.gain is not None)
+    assert named == odgcn.load(trained.model).stages
+
+
+def test_a_class_without_labels_passes_through(cli, refine, tmp_path, new_rows):
+    truth, rows = simulate(100, seed=0)
+    truth["annotations"] = [box for box in truth["annotations"] if box["category_id"] != 5]
+    files = saved(tmp_path / "d.json", rows), "--gt", saved(tmp_path / "t.json", truth)
+    assert "stay as they are: 'car'" in cli("train", *files, "-o", tmp_path / "m.odgcn").err
+    out = refine(new_rows, model=tmp_path / "m.odgcn")
+    before, after = ([row for row in each if row["category_id"] == 5] for each in (new_rows, out))
+    assert before == after and out != new_rows
+
+
+@pytest.mark.parametrize("scores", ["equal", "shuffled"])
+def test_scores_that_rank_nothing_are_called_so(cli, tmp_path, scores, refine):
+    truth, rows = simulate(150, seed=0)
+    given = (
+        [1.0] * len(rows)
+        if scores == "equal"
+        else random.Random(0).sample([r["score"] for r in rows], len(rows))
+    )
+    rows = [row | {"score": score} for row, score in zip(rows, given, strict=True)]
+    files = saved(tmp_path / "d.json", rows), "--gt", saved(tmp_path / "t.json", truth)
+    outcome = cli("train", *files, "-o", tmp_path / "m.odgcn", "--json", tmp_path / "r.json")
+    assert "ranked nothing" in outcome.out and "Better" not in outcome.out
+    after = pycocotools_ap(truth, refine(rows, model=tmp_path / "m.odgcn"))
+    assert after == pytest.approx(json.loads((tmp_path / "r.json").read_text())["after"]["AP"], abs=1e-4)
+
+
+def test_one_class_of_equal_weights(tmp_path):
+    truth, rows = simulate(60, seed=0)
+    truth["annotations"] = [box | {"category_id": 1} for box in truth["annotations"]]
+    rows = [
+        {**box, "bbox": np.add(box["bbox"], [0, 0, 4, 4]).tolist(), "score": 0.9}
+        for box in truth["annotations"]
+    ]
+    training = odgcn.train(saved(tmp_path / "d.json", rows), gt=saved(tmp_path / "t.json", truth))
+    assert "boxes" in training.refiner.stages and training.summary.gain.AP > 0.05
+
+
+def shelves(seed):
+    """Simulated: 200 objects of one class in each image, each found once, and 40 wrong rows."""
+    rng, boxes, rows = np.random.default_rng(seed), [], []
+    for image in range(12):
+        for n in range(240):
+            xywh = np.array([50.0 * (n % 16), 50.0 * (n // 16), 30, 30]) + rng.uniform(0, 9, 4)
+            row = {"image_id": image, "category_id": 1}
+            boxes += [row | {"bbox": xywh.tolist(), "id": len(boxes) + 1}] * (n < 200)
+            score = rng.uniform(0.3, 1) if n < 200 else rng.uniform(0, 0.5)
+            rows.append(row | {"bbox": (xywh + rng.normal(1, 1, 4)).tolist(), "score": score})
+    images, classes = [{"id": i} for i in range(12)], [{"id": 1, "name": "tin"}]
+    return {"images": images, "categories": classes, "annotations": boxes}, rows
+
+
+def test_dense_scenes_keep_their_recall(tmp_path):
+    (truth, rows), (new_truth, new_rows) = shelves(0), shelves(1)
+    training = odgcn.train(
+        saved(tmp_path / "d.json", rows), gt=saved(tmp_path / "t.json", truth), threshold=0.25
+    )
+    printed = training.summary.deployment
+    assert training.summary.max_dets == 300 and printed.before.recall == 1
+    training.refiner.refine_file(
+        saved(tmp_path / "new.json", new_rows), tmp_path / "out.json", threshold=0.25
+    )
+    got = odgcn.evaluate(tmp_path / "out.json", gt=saved(tmp_path / "t.json", new_truth), threshold=0)
+    assert got.deployment.before.recall == pytest.approx(printed.equal_precision.recall, abs=0.01)
+    assert got.deployment.before.recall > 0.99
+
+
+def test_many_classes_with_few_rows_make_a_small_model(tmp_path):
+    truth, rows = simulate(120, seed=0)
+    truth["categories"] = [{"id": c, "name": f"thing {c}"} for c in range(1, 4901)]
+    for row in (*truth["annotations"], *rows):
+        row["category_id"] += 12 * (row["image_id"] % 400)
+    training = odgcn.train(saved(tmp_path / "d.json", rows), gt=saved(tmp_path / "t.json", truth))
+    training.refiner.save(tmp_path / "m.odgcn")
+    assert len(training.refiner.classes) == 4900 and (tmp_path / "m.odgcn").stat().st_size < 4e6
 
 
 def test_a_perfect_detector_is_left_alone(cli, refine, tmp_path):
@@ -127,28 +231,11 @@ def test_stages_can_be_left_out(trained):
     assert training.refiner.stages == ("rescore",)
 
 
-def test_related_images_share_a_fold(trained):
-    truth, found = aligned(trained)
-    names = tuple(f"clip{i // 10}_frame{i}.jpg" for i in range(300))
-    groups = group_images(replace(truth.images, file_names=names), found, "^(.*)_frame")
-    fold = assign_folds(groups, found, seed=0).reshape(30, 10)
-    assert (fold == fold[:, :1]).all() and np.bincount(fold[:, 0]).tolist() == [10, 10, 10]
-
-
 def test_a_few_videos_give_no_verdict_however_many_frames_they_have(trained):
     summary = odgcn.train(
         trained.detections, gt=trained.truth, groups=r"(\d)\.jpg", without=["odgcn"]
     ).summary
     assert (summary.images, summary.groups, summary.verdict) == (300, 10, "too_few_images")
-
-
-def test_copies_of_an_image_are_grouped_unasked(trained):
-    _, found = aligned(trained)
-    found = found[found.image < 4]
-    twin = replace(found[found.image == 3], image=np.full(np.sum(found.image == 3), 4))
-    names = ("a_jpg.rf.1f.jpg", "a_jpg.rf.2e.jpg", "b_jpg.rf.3d.jpg", "c.jpg", "d.jpg")
-    images = Images(tuple(range(5)), names, np.ones((5, 2)))
-    assert group_images(images, found.join([found, twin]), None).tolist() == [0, 0, 1, 2, 2]
 
 
 @pytest.mark.parametrize("images", [3, 4, 12])
@@ -190,4 +277,4 @@ def test_lvis_teaches_nothing_from_classes_that_nobody_checked(trained):
         )
 
     assert usual_score(lvis) > 1.5 * usual_score(truth)  # COCO's rules call those rows false
-    assert len(cross_validate(lvis, found, Options(without=("odgcn",))).chain.stages) > 0
+    assert len(CrossValidator(lvis, found, [Boxes, Rescore, Relabel], Options()).run(1).chain.stages) == 3

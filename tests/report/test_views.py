@@ -7,7 +7,7 @@ from PIL import Image
 
 from odgcn_cli.commands.presenting import present
 from odgcn_cli.evaluation.diagnostics import diagnose
-from odgcn_cli.evaluation.summary import summarize
+from odgcn_cli.evaluation.summary import StageShare, summarize
 from odgcn_cli.report.gallery import gallery
 from odgcn_cli.report.page import render
 from odgcn_cli.report.pictures import GREEN, RED, Box, place_labels, side_by_side
@@ -27,7 +27,7 @@ def both_views(capsys, tmp_path):
     ("skill", "noise_seed", "stages", "expected"),
     [
         (0.5, 0, [("rescore", None)], ["No stage helped, so the refiner changes nothing", "not kept"]),
-        (0.5, 1, [("rescore", None)], ["No stage helped", "Some folds did keep a stage"]),
+        (0.5, 1, [("rescore", None)], ["No stage helped", "Refining was measured at"]),
         (0.5, 1, [("rescore", 0.001)], ["No clear gain", "The interval includes zero"]),
         (0.0, 0, [("odgcn", -0.0123)], ["Worse: -", "-1.23", "Worse at threshold 0.5"]),
         (
@@ -40,9 +40,8 @@ def both_views(capsys, tmp_path):
 )
 def test_the_verdict_in_words(both_views, skill, noise_seed, stages, expected):
     truth, rescored = simulate(100)
-    summary = summarize(
-        truth, rescored(0.5), rescored(skill, noise_seed), stages=stages, held_out=True, threshold=0.5
-    )
+    summary = summarize(truth, rescored(0.5), rescored(skill, noise_seed), held_out=True, threshold=0.5)
+    summary = replace(summary, stages=tuple(StageShare(*stage) for stage in stages))
     for view in both_views(summary, title="Demo", note="Simulated data."):
         assert [words for words in [*expected, "Demo", "Simulated data."] if words not in view] == []
 

@@ -17,6 +17,7 @@ from PIL.Image import Image
 from odgcn_cli.errors import InputError
 from odgcn_cli.folders import cache_folder
 from odgcn_cli.formats.ids import some
+from odgcn_cli.formats.resizing import Coordinates, Resize
 from odgcn_cli.images import image_size, locate_table
 from odgcn_cli.progress import progress
 from odgcn_cli.refiner.pixels.backbone import Backbone
@@ -36,10 +37,17 @@ class Pixels:
     objects: GroundTruth | None = None  # in training
 
     @classmethod
-    def of_picture(cls, backbone: Backbone, picture: Image, found: Detections, unit_boxes: bool) -> Self:
-        size = np.array([(1.0, 1.0) if unit_boxes else picture.size], float)
-        regions = describe(backbone.grid(picture), torch.from_numpy(found.xyxy / np.tile(size, 2)))
-        return cls(size, regions.numpy())
+    def of_picture(
+        cls,
+        backbone: Backbone,
+        picture: Image,
+        found: Detections,
+        unit_boxes: bool,
+        resize: Resize | None = None,
+    ) -> Self:
+        bounds = Coordinates.of(picture.size, unit_boxes, resize).bounds
+        regions = describe(backbone.grid(picture), torch.from_numpy(_within(bounds[0], found.xyxy)))
+        return cls(bounds[:, 2:], regions.numpy())
 
     @classmethod
     def of_files(
@@ -50,6 +58,7 @@ class Pixels:
         found: Detections,
         unit_boxes: bool,
         objects: GroundTruth | None = None,
+        resize: Resize | None = None,
     ) -> Self:
         """`objects`, in the same coordinates as `found`, are pooled too on the images that have rows."""
         image, xywh, place = found.image, found.xywh, found.source
@@ -64,10 +73,11 @@ class Pixels:
 
         def pool(rows: Ints, path: Path) -> Floats:
             i = image[rows[0]]
-            if not unit_boxes:
-                # Labels on a resized copy still say how large the picture was that the boxes are for.
-                sizes[i] = images.sizes[i] if np.all(images.sizes[i] > 0) else image_size(path)
-            return cache.regions(path, xywh_to_xyxy(xywh[rows]) / np.tile(sizes[i], 2)).numpy()
+            # Labels on a resized copy still say how large the picture was that the boxes are for.
+            size = images.sizes[i] if np.all(images.sizes[i] > 0) else image_size(path)
+            bounds = Coordinates.of(size, unit_boxes, resize).bounds[0]
+            sizes[i] = bounds[2:]
+            return cache.regions(path, _within(bounds, xywh_to_xyxy(xywh[rows]))).numpy()
 
         regions = None
         with progress("Looking at the images", len(paths)) as advance:
@@ -99,6 +109,11 @@ def one_thread_each() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(threads)
+
+
+def _within(bounds: Floats, xyxy: Floats) -> Floats:
+    """Corners as fractions of the picture, which lies at `bounds`."""
+    return (xyxy - np.tile(bounds[:2], 2)) / np.tile(bounds[2:] - bounds[:2], 2)
 
 
 def _paths(folder: Path, images: Images, wanted: Ints) -> list[Path]:

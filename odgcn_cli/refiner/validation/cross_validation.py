@@ -36,6 +36,7 @@ class Repeat:
     fold: Ints  # (I,)
     chains: tuple[Chain, ...]  # each fitted without the images of its fold
     held_out: Detections
+    unscaled: Floats  # its scores, as the stages gave them
     shares: tuple[float, ...]  # what each kind of stage adds to the AP of those before it
     gain_draws: Floats  # on resampled images
 
@@ -75,7 +76,7 @@ class CrossValidator:
             before = Scored.of(self.truth, self.found)
 
             def score(n: int) -> Repeat:
-                chains, outputs = zip(*(fit.result() for fit in fits[n]), strict=True)
+                chains, outputs, unscaled = zip(*(fit.result() for fit in fits[n]), strict=True)
                 fits[n].clear()
                 ap, after = [before.ap], before
                 for parts in zip(*outputs, strict=True):
@@ -83,17 +84,25 @@ class CrossValidator:
                     ap.append(after.ap)
                 draws = weights[:, n:DRAWS:repeats]
                 gains = after.resampled_ap(draws) - before.resampled_ap(draws)
-                return Repeat(folds[n], chains, after.found, tuple(np.diff(ap).tolist()), gains)
+                return Repeat(
+                    folds[n],
+                    chains,
+                    after.found,
+                    np.concatenate(unscaled),
+                    tuple(np.diff(ap).tolist()),
+                    gains,
+                )
 
             results = list(pool.map(score, range(repeats)))
         gains = np.array([sum(result.shares) for result in results])
         typical = results[np.abs(gains - gains.mean()).argmin()]
-        chain, rehearsed = final.result()
-        chain = chain.on_scale_of(self.found[np.isin(self.found.image, rehearsed.image)], rehearsed)
+        # A chain is surer of its own training images than of new ones, so its scale comes from the folds.
+        unscaled = np.concatenate([result.unscaled for result in results])
+        chain = final.result().on_scale_of(np.tile(self.found.score, repeats), unscaled)
         return Validation(chain, typical, np.concatenate([result.gain_draws for result in results]))
 
-    def fit(self, images: Bools, rehearse_last: bool = True) -> tuple[Chain, Detections]:
-        """The chain for some images, and what it makes of them."""
+    def fit(self, images: Bools) -> Chain:
+        """The chain for some images, as yet without a scale."""
         share = MOST_ROWS / np.count_nonzero(images[self.found.image])
         images = images & (np.random.default_rng(self.options.seed).random(len(images)) < share)
         truth, found = self.truth[images[self.truth.image]], self.found[images[self.found.image]]
@@ -106,19 +115,19 @@ class CrossValidator:
         for kind in self.kinds:
             if stage := kind.fit(Lesson(truth, found, context, self.options)):
                 stages.append(stage)
-                if rehearse_last or kind is not self.kinds[-1]:
+                if kind is not self.kinds[-1]:
                     found = run(partial(stage.rehearse, groups=truth.images.groups), found, context)
-        return Chain(context.priors, tuple(stages)), found
+        return Chain(context.priors, tuple(stages))
 
-    def _hold_out(self, images: Bools) -> tuple[Chain, list[Detections]]:
-        """The chain of the other images, and these images' rows after each kind of stage."""
-        chain = self.fit(~images, rehearse_last=False)[0]
+    def _hold_out(self, images: Bools) -> tuple[Chain, list[Detections], Floats]:
+        """The chain of the other images, these images' rows after each kind of stage, and their last scores."""
+        chain = self.fit(~images)
         given = found = self.found[images[self.found.image]]
         context, stages, outputs = Context(chain.priors, self.pixels), {type(s): s for s in chain.stages}, []
         for kind in self.kinds:
             if kind in stages:
                 found = run(stages[kind].apply, found, context)
             # Folds are scored together, so each is put on the detector's scale first.
-            chain = chain.on_scale_of(given, found)
+            chain = chain.on_scale_of(given.score, found.score)
             outputs.append(chain.rescaled(found).bare())
-        return chain, outputs
+        return chain, outputs, found.score

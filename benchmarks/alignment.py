@@ -18,7 +18,9 @@ RUNS = 3
 
 
 def seconds_to_align(detections: Path, gt: Path) -> float:
-    from odgcn_cli.formats import align, read_detections, read_ground_truth
+    from odgcn_cli.alignment.aligned import align
+    from odgcn_cli.formats.detections.reader import read_detections
+    from odgcn_cli.formats.ground_truth.reader import read_ground_truth
 
     file, truth = read_detections(detections), read_ground_truth(gt)
     start = time.perf_counter()

@@ -18,11 +18,13 @@ from torch import Tensor, nn
 import graphs
 from benchmarks.data import arguments, average_precision, files_of, header, line, read, thirds, write
 from benchmarks.processes import refined
-from odgcn_cli.formats import align, read_detections, read_ground_truth
-from odgcn_cli.refiner import odgcn
+from odgcn_cli.alignment.aligned import align
+from odgcn_cli.formats.detections.reader import read_detections
+from odgcn_cli.formats.ground_truth.reader import read_ground_truth
 from odgcn_cli.refiner.chain import ranked
-from odgcn_cli.refiner.priors import Priors
-from odgcn_cli.refiner.stage import Context, Lesson, Options
+from odgcn_cli.refiner.features.priors import Priors
+from odgcn_cli.refiner.stage import Context, TrainSet
+from odgcn_cli.refiner.stages import odgcn
 from odgcn_cli.refiner.targets import match_rate
 from odgcn_cli.structures import Detections
 
@@ -66,20 +68,20 @@ def forward(
     return rows, odgcn.normalise(torch.from_numpy(matrix.confidence[rows]), mine), gates
 
 
-def inputs(found: Detections, classes: int) -> tuple[Tensor, odgcn.Matrix]:
-    best, mean, total = (odgcn.Matrix.of(found, classes, kind) for kind in ("max", "mean", "sum"))
+def inputs(detections: Detections, classes: int) -> tuple[Tensor, odgcn.Matrix]:
+    best, mean, total = (odgcn.Matrix.of(detections, classes, kind) for kind in ("max", "mean", "sum"))
     return torch.from_numpy(np.stack([best.pooled, mean.pooled, np.log1p(total.pooled)], 2)).float(), best
 
 
-def variant(lesson: Lesson, new: Detections, per_class: bool, wide: bool, aligned: bool) -> np.ndarray:
+def variant(train_set: TrainSet, new: Detections, per_class: bool, wide: bool, aligned: bool) -> np.ndarray:
     torch.manual_seed(0)
-    priors, rng = lesson.context.priors, np.random.default_rng(0)
+    priors, rng = train_set.context.priors, np.random.default_rng(0)
     gate = Gate(torch.from_numpy(odgcn.adjacency_of(priors.graph)), per_class, wide)
-    pooled, matrix = inputs(lesson.found, len(priors.count))
-    rate, counts = map(torch.from_numpy, match_rate(lesson.truth, lesson.found))
+    pooled, matrix = inputs(train_set.detections, len(priors.count))
+    rate, counts = map(torch.from_numpy, match_rate(train_set.truth, train_set.detections))
     weight, entry = (
-        counts * torch.from_numpy(priors.rarity(lesson.found.label, 0.5)),
-        matrix.true_entry(lesson),
+        counts * torch.from_numpy(priors.rarity(train_set.detections.label, 0.5)),
+        matrix.true_entry(train_set),
     )
     optimiser = torch.optim.Adam(gate.parameters(), odgcn.RATE)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, STEPS)
@@ -105,9 +107,11 @@ def measure(data: Path, name: str) -> list[float]:
     torch.set_num_threads(1)
     training, (rows, truth) = thirds(*map(read, files_of(data, name)))
     with TemporaryDirectory() as scratch:
-        found, labels, empty = (Path(scratch, file) for file in ("found.json", "truth.json", "empty.npz"))
+        detections, labels, empty = (
+            Path(scratch, file) for file in ("detections.json", "truth.json", "empty.npz")
+        )
         seen, other = (
-            align(read_detections(write(found, part[0])), read_ground_truth(write(labels, part[1])))
+            align(read_detections(write(detections, part[0])), read_ground_truth(write(labels, part[1])))
             for part in (training, (rows, truth))
         )
         names = seen.truth.classes.names
@@ -115,11 +119,11 @@ def measure(data: Path, name: str) -> list[float]:
         by_default = [refined(training, rows, *flags) for flags in ((), ("--graph", empty))]
     graph = graphs.bundled_for("cooccurrence", names)
     context, new = Context(Priors.fit(seen.truth, graph.weights)), ranked(other.detections)
-    lesson = Lesson(seen.truth, ranked(seen.detections), context, Options(scores_only=True))
-    scores = [odgcn.ODGCN.fit(lesson).apply(new, context).score]
-    scores += [variant(lesson, new, *choices) for choices in VARIANTS.values()]
+    train_set = TrainSet(seen.truth, ranked(seen.detections), context)
+    scores = [odgcn.ODGCN.fit(train_set, keep_classes=True).apply(new, context).score]
+    scores += [variant(train_set, new, *choices) for choices in VARIANTS.values()]
     outputs = [
-        [rows[n] | {"score": s} for n, s in zip(new.source, each.tolist(), strict=True)] for each in scores
+        [rows[n] | {"score": s} for n, s in zip(new.row, each.tolist(), strict=True)] for each in scores
     ]
     baseline = average_precision(truth, rows)
     with_graph, without = (average_precision(truth, output) for output in by_default)

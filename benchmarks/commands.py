@@ -13,7 +13,7 @@ from benchmarks.processes import odgcn
 
 def main() -> None:
     data = arguments(__doc__).parse_args().data
-    (found, truth), images = files_of(data, "yolo11n"), data / "coco/images"
+    (detections, truth), images = files_of(data, "yolo11n"), data / "coco/images"
     with TemporaryDirectory() as folder:
         scratch = Path(folder)
         model, out, page, graph = (
@@ -28,17 +28,17 @@ def main() -> None:
         header("Command: small; large", "Small", "Large")
         row("`--help`", ("--help",))
         row("`demo`", ("demo", "-o", scratch))
-        odgcn("train", found, "--gt", truth, "-o", model, "--without", "odgcn,boxes,relabel,nms")
-        odgcn("refine", found, "--model", model, "-o", out)
+        odgcn("train", detections, "--gt", truth, "-o", model, "--without", "odgcn,boxes,relabel,nms")
+        odgcn("refine", detections, "--model", model, "-o", out)
         row(
             "`eval --html`: the demo's pair; yolo11n's, with pictures",
             ("eval", *demo[:2], "--gt", demo[2], "--html", page),
-            ("eval", found, out, "--gt", truth, "--html", page, "--images", images),
+            ("eval", detections, out, "--gt", truth, "--html", page, "--images", images),
         )
         row(
             "`explain`: the demo; yolo11n",
             ("explain", demo[0], "--model", scratch / "simulated.odgcn", "--image-id", 601),
-            ("explain", found, "--model", model, "--image-id", 139),
+            ("explain", detections, "--model", model, "--image-id", 139),
         )
         build = ("graph", "build", "--kind", "relationship", "-o", graph, "--gt")
         row(

@@ -13,7 +13,9 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from odgcn_cli.formats import align, read_detections, read_ground_truth
+from odgcn_cli.alignment.aligned import align
+from odgcn_cli.formats.detections.reader import read_detections
+from odgcn_cli.formats.ground_truth.reader import read_ground_truth
 from odgcn_cli.refiner.validation.related import with_groups
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -60,7 +62,7 @@ def files_of(data: Path, name: str) -> tuple[Path, Path]:
 def as_coco(detections: Path, gt: Path) -> tuple[Rows, Truth, np.ndarray]:
     """Files of any format as plain COCO results and labels, with each image's group of related images."""
     aligned = align(read_detections(detections), read_ground_truth(gt))
-    truth, found = with_groups(aligned.truth, None), aligned.in_pixels(aligned.detections)
+    truth, rows = with_groups(aligned.truth, None), aligned.in_pixels(aligned.detections)
     keys = ("image_id", "category_id", "bbox")
 
     def table(names: tuple[str, ...], *columns: np.ndarray) -> Rows:
@@ -76,7 +78,7 @@ def as_coco(detections: Path, gt: Path) -> tuple[Rows, Truth, np.ndarray]:
         "annotations": table((*keys, "area", "iscrowd", "id"), *boxes),
     }
     return (
-        table((*keys, "score"), found.image, found.label, found.xywh, found.score),
+        table((*keys, "score"), rows.image, rows.label, rows.xywh, rows.score),
         labels,
         truth.images.groups,
     )

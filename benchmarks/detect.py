@@ -59,20 +59,20 @@ def yolo(data: Path, count: int, scratch: Path) -> None:
 def detr(data: Path, count: int, scratch: Path) -> None:
     (images, truth), output = first_images(data, count, scratch), scratch / "detr.json"
     odgcn("detect", "facebook/detr-resnet-50", images, "--gt", truth, "-o", output)
-    found, ids = read(output), {image["id"] for image in read(truth)["images"]}
+    detections, ids = read(output), {image["id"] for image in read(truth)["images"]}
     reference = read(data / "coco/detections/detr-r50.json.gz")
     print(f"| DETR, {count} images | Reference boxes | Found at IoU 0.9 | Least IoU | Median score gap |")
     print("|---|---|---|---|---|")
     for least in (0.9, 0.5):
         confident = [row for row in reference if row["image_id"] in ids and row["score"] >= least]
-        overlap, gap = np.transpose([nearest(row, found) for row in confident])
+        overlap, gap = np.transpose([nearest(row, detections) for row in confident])
         figures = f"{len(confident)} | {np.sum(overlap >= 0.9)} | {overlap.min():.3f} | {np.median(gap):.4f}"
         print(f"| Score of {least} or more | {figures} |")
 
 
-def nearest(row: dict[str, Any], found: list[dict[str, Any]]) -> tuple[float, float]:
+def nearest(row: dict[str, Any], detections: list[dict[str, Any]]) -> tuple[float, float]:
     """The IoU and the gap in score to the closest box of the same image and class."""
-    alike = [each for each in found if all(each[key] == row[key] for key in ("image_id", "category_id"))]
+    alike = [each for each in detections if all(each[key] == row[key] for key in ("image_id", "category_id"))]
     overlap = iou(np.array(row["bbox"]), np.array([each["bbox"] for each in alike]))
     return overlap.max(), abs(alike[overlap.argmax()]["score"] - row["score"])
 

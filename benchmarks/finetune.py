@@ -19,12 +19,14 @@ def four(folder: Path, options: argparse.Namespace) -> None:
     content["images"] = content["images"][:4]
     ids = {image["id"] for image in content["images"]}
     content["annotations"] = [box for box in content["annotations"] if box["image_id"] in ids]
-    truth, detector, found, report = (folder / name for name in ("gt.json", "four", "found.json", "ap.json"))
+    truth, detector, detections, report = (
+        folder / name for name in ("gt.json", "four", "detections.json", "ap.json")
+    )
     truth.write_text(json.dumps(content))
     data = ("--gt", truth, "--images", options.images)
     odgcn("hkrm", "train", *data, "--backbone", "resnet18", "--steps", 300, "-o", detector)
-    odgcn("detect", detector, options.images, "--gt", truth, "-o", found)
-    odgcn("eval", found, "--gt", truth, "--json", report)
+    odgcn("detect", detector, options.images, "--gt", truth, "-o", detections)
+    odgcn("eval", detections, "--gt", truth, "--json", report)
     figures = json.loads(report.read_text())["before"]
     print("| Images | Objects | AP on the training images | AP50 |\n|---|---|---|---|")
     print(f"| 4 | {len(content['annotations'])} | {100 * figures['AP']:.1f} | {100 * figures['AP50']:.1f} |")

@@ -6,13 +6,10 @@ The first run fills the feature cache, which can take an hour on two cores. With
 are kept there, and a training that has finished is not run again.
 """
 
-import os
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from odgcn_cli.refiner.crossval import ALL, Trials
 
 from benchmarks.data import (
     WITH_IMAGES,
@@ -29,15 +26,20 @@ from benchmarks.data import (
     write,
 )
 from benchmarks.processes import PYCOCOTOOLS, odgcn, python
+from graphs import KINDS
+from odgcn_cli.alignment.aligned import align
 from odgcn_cli.evaluation.summary import summarize
-from odgcn_cli.formats import align, read_detections, read_ground_truth
+from odgcn_cli.formats.detections.reader import read_detections
+from odgcn_cli.formats.ground_truth.reader import read_ground_truth
+from odgcn_cli.knowledge.defaults import known_graphs
 from odgcn_cli.refiner.chain import ranked
-from odgcn_cli.refiner.hkrm import HKRM
 from odgcn_cli.refiner.pixels.backbone import Backbone
 from odgcn_cli.refiner.pixels.source import Pixels, one_thread_each
-from odgcn_cli.refiner.pixels.spec import BackboneSpec
-from odgcn_cli.refiner.rescore import Rescore
-from odgcn_cli.refiner.stage import MODULES, Options
+from odgcn_cli.refiner.pixels.spec import MODULES, BackboneSpec
+from odgcn_cli.refiner.stage import Step
+from odgcn_cli.refiner.stages.hkrm import HKRM
+from odgcn_cli.refiner.stages.rescore import Rescore
+from odgcn_cli.refiner.validation.cross_validation import CrossValidator
 from odgcn_cli.structures import Detections
 
 NAMES = ("yolo11n", "frcnn-inception-v2", "ssd-resnet50-fpn", "ssd-mobilenet-v1", "retinanet-r50")
@@ -51,11 +53,11 @@ def labelled(data: Path, name: str) -> tuple[Rows, Truth]:
 
 def train(stem: Path, rows: Rows, truth: Truth, *flags: object) -> dict:
     """The held-out report, with the seconds that it took."""
-    found, labels, report = (stem.with_suffix(f".{kind}.json") for kind in ("found", "truth", "report"))
+    detections, labels, report = (stem.with_suffix(f".{kind}.json") for kind in ("found", "truth", "report"))
     if not report.exists():
         outputs = ("-o", stem.with_suffix(".odgcn"), "--json", report)
         outputs += ("--html", stem.with_suffix(".html"), "--threshold", 0.25)
-        cost = odgcn("train", write(found, rows), "--gt", write(labels, truth), *outputs, *flags)
+        cost = odgcn("train", write(detections, rows), "--gt", write(labels, truth), *outputs, *flags)
         write(report, read(report) | {"seconds": cost.seconds})
     return read(report)
 
@@ -77,30 +79,30 @@ def files(data: Path, folder: Path) -> None:
         )
         line(name, f"{100 * seen['before']['AP']:.2f}", gains[-1][0], interval(seen), gains[-1][2])
     line("Mean", "", *np.mean(gains, axis=0))
-    p = python("-c", PYCOCOTOOLS, folder / "yolo11n.found.json", folder / "yolo11n.truth.json").seconds
+    p = python("-c", PYCOCOTOOLS, folder / "yolo11n.detections.json", folder / "yolo11n.truth.json").seconds
     seconds = read(folder / "yolo11n.report.json")["seconds"]
     print(f"\nTraining on yolo11n took {seconds:.0f} s, or {seconds / p:.1f} P.")
 
 
 def modules(data: Path, folder: Path) -> None:
-    """`hkrm` and `rescore` on the folds of `train`, without the nested choice of stages."""
-    found, truth = files_of(data, "yolo11n")
-    both = align(read_detections(found), read_ground_truth(truth))
-    truth, found = both.truth, ranked(both.detections)
+    """`hkrm` and `rescore` on the folds of `train`."""
+    detections, truth = files_of(data, "yolo11n")
+    both = align(read_detections(detections), read_ground_truth(truth))
+    truth, detections = both.truth, ranked(both.detections)
     pixels = Pixels.of_files(
-        Backbone(BackboneSpec(), None), data / "coco/images", truth.images, found, False, truth
+        Backbone(BackboneSpec(), None), data / "coco/images", truth.images, detections, False, truth
     )
+    known = known_graphs(truth.classes.names, KINDS)
 
     def held_out(chosen: tuple[str, ...]) -> Detections:
-        return Trials(truth, found, Options(modules=chosen), pixels).held_out(
-            ALL, ((HKRM, Rescore),) * len(ALL)
-        )
+        steps = [Step(HKRM, modules=chosen), Step(Rescore)]
+        return CrossValidator(truth, detections, steps, known, pixels).run(1).repeat.held_out
 
-    with one_thread_each(), ThreadPoolExecutor(os.cpu_count()) as pool:
-        outputs = list(pool.map(held_out, [(), *((module,) for module in MODULES), MODULES]))
+    with one_thread_each():
+        outputs = list(map(held_out, [(), *((module,) for module in MODULES), MODULES]))
     header("Modules", "Gain on yolo11n", "Against no module")
     for name, output in zip(("none", *MODULES, "all"), outputs, strict=True):
-        gain, against = (summarize(truth, before, output).to_dict() for before in (found, outputs[0]))
+        gain, against = (summarize(truth, before, output).to_dict() for before in (detections, outputs[0]))
         line(name, 100 * gain["gain"]["AP"], "" if name == "none" else interval(against))
 
 

@@ -31,8 +31,10 @@ def draw(data: Path, name: str, size: int, seed: int) -> tuple[odgcn.Summary, fl
     seen = set(random.Random(f"{name} {size} {seed}").sample(image_ids(truth), size))
     parts = (*only(rows, truth, seen), *only(rows, truth, set(image_ids(truth)) - seen))
     with TemporaryDirectory() as scratch:
-        found, labels, new, new_labels = (write(Path(scratch, f"{n}.json"), x) for n, x in enumerate(parts))
-        training, out = odgcn.train(found, gt=labels), Path(scratch, "out.json")
+        detections, labels, new, new_labels = (
+            write(Path(scratch, f"{n}.json"), x) for n, x in enumerate(parts)
+        )
+        training, out = odgcn.train(detections, gt=labels), Path(scratch, "out.json")
         training.refiner.refine_file(new, out)
         before, after = (odgcn.evaluate(path, gt=new_labels).before.AP for path in (new, out))
     return training.summary, 100 * (after - before)
@@ -56,12 +58,12 @@ def seeds(data: Path) -> None:
     header("Detections", *(f"Seed {seed}" for seed in range(4)), "Range")
     for name in SEEDED:
         with TemporaryDirectory() as scratch:
-            found, labels = files_of(data, name)
+            detections, labels = files_of(data, name)
             if name == "yolo11n":
                 truth = read(labels)
-                parts = only(read(found), truth, image_ids(truth)[:SEEDED_IMAGES])
-                found, labels = (write(Path(scratch, f"{n}.json"), x) for n, x in enumerate(parts))
-            gains = [100 * odgcn.train(found, gt=labels, seed=seed).summary.gain.AP for seed in range(4)]
+                parts = only(read(detections), truth, image_ids(truth)[:SEEDED_IMAGES])
+                detections, labels = (write(Path(scratch, f"{n}.json"), x) for n, x in enumerate(parts))
+            gains = [100 * odgcn.train(detections, gt=labels, seed=seed).summary.gain.AP for seed in range(4)]
         line(name, *gains, f"{np.ptp(gains):.2f}")
 
 

@@ -19,10 +19,10 @@ ID_STEP = 1_000_000
 
 def costs(rows: Rows, truth: Truth, scratch: Path, repeats: int = 1) -> list[Cost]:
     """Of `train`, `refine`, and `eval` of the pair. The two quick ones give the median of `repeats`."""
-    found, labels = write(scratch / "found.json", rows), write(scratch / "truth.json", truth)
+    detections, labels = write(scratch / "detections.json", rows), write(scratch / "truth.json", truth)
     model, out = scratch / "model.odgcn", scratch / "refined.json"
-    quick = (("refine", found, "--model", model, "-o", out), ("eval", found, out, "--gt", labels))
-    training = odgcn("train", found, "--gt", labels, "-o", model)
+    quick = (("refine", detections, "--model", model, "-o", out), ("eval", detections, out, "--gt", labels))
+    training = odgcn("train", detections, "--gt", labels, "-o", model)
     return [training, *(sorted(odgcn(*each) for _ in range(repeats))[repeats // 2] for each in quick)]
 
 
@@ -71,7 +71,7 @@ def with_a_crowded_image(rows: Rows, truth: Truth) -> tuple[Rows, Truth]:
 
 def ratios(rows: Rows, truth: Truth, scratch: Path) -> None:
     own = costs(rows, truth, scratch, repeats=5)
-    p = python("-c", PYCOCOTOOLS, scratch / "found.json", scratch / "truth.json")
+    p = python("-c", PYCOCOTOOLS, scratch / "detections.json", scratch / "truth.json")
     header(f"yolo11n, {len(rows):,} rows", "Seconds", "In P", "Goal", "Peak MB")
     for name, cost, goal in zip(("pycocotools", *COMMANDS), (p, *own), ("", *GOALS), strict=True):
         line(name, f"{cost.seconds:.2f}", f"{cost.seconds / p.seconds:.3f}", goal, f"{cost.megabytes:,.0f}")
@@ -83,7 +83,7 @@ def growth(rows: Rows, truth: Truth, scratch: Path) -> None:
     line(f"{len(rows):,}", *cells(small))
     line(f"{10 * len(rows):,}", *cells(large))
     pairs = zip(small, large, strict=True)
-    line("Growth", *(f"{b.seconds / a.seconds:.1f}, {b.megabytes / a.megabytes:.1f}" for a, b in pairs))
+    line("TreeParams", *(f"{b.seconds / a.seconds:.1f}, {b.megabytes / a.megabytes:.1f}" for a, b in pairs))
 
 
 def shapes(rows: Rows, truth: Truth, scratch: Path) -> None:
@@ -102,7 +102,7 @@ def largest(rows: Rows, truth: Truth, scratch: Path) -> None:
     model, big, times = scratch / "model.odgcn", scratch / "big.json", -(-12_000_000 // len(rows))
     odgcn(
         "train",
-        write(scratch / "found.json", rows),
+        write(scratch / "detections.json", rows),
         "--gt",
         write(scratch / "truth.json", truth),
         "-o",

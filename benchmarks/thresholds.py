@@ -37,7 +37,7 @@ logging.getLogger("odgcn_cli").setLevel(logging.ERROR)
 
 
 def tracked(rows: Rows, groups: np.ndarray) -> int:
-    """The boxes that ByteTrack, with Ultralytics' defaults, tracks through videos whose frames are in order."""
+    """The boxes that ByteTrack, with Ultralytics' defaults, tracks through videos, frame by frame."""
     from ultralytics.engine.results import Boxes
     from ultralytics.trackers import BYTETracker
     from ultralytics.utils import ROOT, YAML, IterableSimpleNamespace
@@ -56,13 +56,13 @@ def changes(data: Path, name: str) -> list[str]:
     ids, third = np.array([image["id"] for image in truth["images"]]), groups % 3
     refined = []
     with TemporaryDirectory() as scratch:
-        found, labels, new, out = (Path(scratch, f"{n}.json") for n in range(4))
+        detections, labels, new, out = (Path(scratch, f"{n}.json") for n in range(4))
         for k in range(3):
             seen = only(rows, truth, ids[third != k].tolist())
-            refiner = odgcn.train(write(found, seen[0]), gt=write(labels, seen[1])).refiner
+            refiner = odgcn.train(write(detections, seen[0]), gt=write(labels, seen[1])).refiner
             refiner.refine_file(write(new, only(rows, truth, ids[third == k].tolist())[0]), out)
             refined += read(out)
-        files, results = (write(found, rows), write(out, refined)), []
+        files, results = (write(detections, rows), write(out, refined)), []
         for threshold in THRESHOLDS:
             before, after = (
                 odgcn.evaluate(f, gt=write(labels, truth), threshold=threshold).deployment.before

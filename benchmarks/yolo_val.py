@@ -14,8 +14,10 @@ import numpy as np
 
 import odgcn_cli as odgcn
 from benchmarks.data import arguments, header, line
+from odgcn_cli.alignment.aligned import align
 from odgcn_cli.detectors.loading import ENVIRONMENT
-from odgcn_cli.formats import align, read_detections, read_ground_truth
+from odgcn_cli.formats.detections.reader import read_detections
+from odgcn_cli.formats.ground_truth.reader import read_ground_truth
 from odgcn_cli.structures.boxes import xywh_to_xyxy
 
 SAVED = {"ppe": "yolov8m.json.gz", "blood": "yolov8n.json.gz"}

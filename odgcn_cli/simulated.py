@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from odgcn_cli.outputs import replacing
+from odgcn_cli.runtime.outputs import replacing
 
 WIDTH, HEIGHT = 640, 480
 SCENES = (
@@ -36,13 +36,13 @@ def simulate(images: int, seed: int, first_id: int = 1) -> tuple[Row, list[Row]]
     rng = np.random.default_rng(seed)
     ids = range(first_id, first_id + images)
     objects: list[Row] = []
-    found: list[Row] = []
+    detections: list[Row] = []
 
     def row(image: int, label: int, xywh: Any, **more: object) -> Row:
         return {"image_id": image, "category_id": label + 1, "bbox": np.round(xywh, 2).tolist(), **more}
 
     def detect(image: int, label: int, xywh: Any, log_odds: float) -> None:
-        found.append(row(image, label, xywh, score=round(float(1 / (1 + np.exp(-log_odds))), 5)))
+        detections.append(row(image, label, xywh, score=round(float(1 / (1 + np.exp(-log_odds))), 5)))
 
     for image in ids:
         scene = rng.integers(len(SCENES))
@@ -64,7 +64,7 @@ def simulate(images: int, seed: int, first_id: int = 1) -> tuple[Row, list[Row]]
         "categories": [{"id": c, "name": name} for c, name in enumerate(NAMES, 1)],
         "annotations": objects,
     }
-    return truth, found
+    return truth, detections
 
 
 def write_simulated(folder: Path, name: str, images: int, seed: int, first_id: int = 1) -> tuple[Path, Path]:

@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from odgcn_cli.detectors.loading import ENVIRONMENT
 
-pytest_plugins = ["tests.models"]
+pytest_plugins = ["tests.models", "tests.formats.fixtures", "tests.refiner.fixtures", "tests.report.fixtures"]
 
 os.environ.update(ENVIRONMENT)  # before any test imports these libraries itself
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

@@ -24,9 +24,9 @@ BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.M | re.S)
 def files(tmp_path_factory, tiny):
     """The files that the docs speak of, all simulated."""
     folder = tmp_path_factory.mktemp("docs")
-    truth, found = write_simulated(folder, "train", 40, seed=0)
-    truth, found = truth.rename(folder / "instances.json"), found.rename(folder / "detections.json")
-    shutil.copy(found, folder / "new.json")
+    truth, detections = write_simulated(folder, "train", 40, seed=0)
+    truth, detections = truth.rename(folder / "instances.json"), detections.rename(folder / "detections.json")
+    shutil.copy(detections, folder / "new.json")
     shutil.copy(tiny, folder / "best.pt")
     paint(truth, folder / "images")
     (folder / "labels").mkdir()
@@ -35,7 +35,7 @@ def files(tmp_path_factory, tiny):
         with (folder / f"labels/{box['image_id']:06}.txt").open("a") as file:
             print(box["category_id"] - 1, x + w / 2, y + h / 2, w, h, file=file)
     (folder / "data.yaml").write_text(yaml.safe_dump({"val": "images", "names": list(NAMES)}))
-    odgcn.train(found, gt=truth).refiner.refine_file(found, folder / "refined.json")
+    odgcn.train(detections, gt=truth).refiner.refine_file(detections, folder / "refined.json")
     tiny_backbone(folder / "backbone", seed=0)
     return folder
 

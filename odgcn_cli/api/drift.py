@@ -26,26 +26,26 @@ def distance(reference: Sequence[float], scores: Floats) -> float:
     return float(np.maximum(below - share, share - not_above).max())
 
 
-def usual_distance(found: Detections, groups: Ints) -> float:
+def usual_distance(detections: Detections, groups: Ints) -> float:
     """How far apart the scores of this detector lie on two halves of its images."""
     rng, distances = np.random.default_rng(0), [0.0]
     for _ in range(4):
-        half = (rng.permutation(groups.max() + 1) % 2 == 0)[groups[found.image]]
+        half = (rng.permutation(groups.max() + 1) % 2 == 0)[groups[detections.image]]
         if half.any() and not half.all():
-            distances.append(distance(percentiles(found.score[half]), found.score[~half]))
+            distances.append(distance(percentiles(detections.score[half]), detections.score[~half]))
     return max(distances)
 
 
-def warn_if_unlike(reference: tuple[float, ...], usual: float, found: Detections) -> None:
+def warn_if_unlike(reference: tuple[float, ...], usual: float, detections: Detections) -> None:
     """For a file. Frames of one scene vary too much to be judged on more than their floor."""
-    images = np.count_nonzero(np.bincount(found.image))
-    if FloorCheck(reference).see(found) or images < ENOUGH_IMAGES:
+    images = np.count_nonzero(np.bincount(detections.image))
+    if FloorCheck(reference).see(detections) or images < ENOUGH_IMAGES:
         return
-    if distance(reference, found.score) > max(LEAST_DISTANCE, 2 * usual) + 1 / np.sqrt(images):
+    if distance(reference, detections.score) > max(LEAST_DISTANCE, 2 * usual) + 1 / np.sqrt(images):
         log.warning(
             "These look like another detector's scores, or those of very different images: their median is "
-            f"{np.median(found.score):.3g}, and it was {reference[50]:.3g} in training. A model can harm "
-            "a detector that it was not fitted to, so train one for this."
+            f"{np.median(detections.score):.3g}, and it was {reference[50]:.3g} in training. A model can "
+            "harm a detector that it was not fitted to, so train one for this."
         )
 
 
@@ -55,14 +55,14 @@ class FloorCheck:
     def __init__(self, training_percentiles: tuple[float, ...]) -> None:
         self.percentiles, self.rows, self.below, self.least = training_percentiles, 0, 0, 1.0
 
-    def see(self, found: Detections) -> bool:
+    def see(self, detections: Detections) -> bool:
         """Whether it warned."""
-        if self.rows >= ENOUGH_ROWS or not len(found):
+        if self.rows >= ENOUGH_ROWS or not len(detections):
             return False
-        floor, counts = self.percentiles[0], np.bincount(found.image)
-        self.below += int(np.count_nonzero(found.score < 0.9 * floor))
-        self.least = min(self.least, float(found.score.min()))
-        self.rows += len(found) if self.below else int(counts[counts < FULL_IMAGE].sum())
+        floor, counts = self.percentiles[0], np.bincount(detections.image)
+        self.below += int(np.count_nonzero(detections.score < 0.9 * floor))
+        self.least = min(self.least, float(detections.score.min()))
+        self.rows += len(detections) if self.below else int(counts[counts < FULL_IMAGE].sum())
         differs = self.below > 0.1 * self.rows or 0.9 * self.least > self.percentiles[15]
         if warns := self.rows >= ENOUGH_ROWS and differs:
             log.warning(

@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+from odgcn_cli.alignment.aligned import NOTHING_STATED, align
+from odgcn_cli.alignment.splits import read_aligned
+from odgcn_cli.alignment.stated import Stated
 from odgcn_cli.evaluation.summary import Summary, summarize
-from odgcn_cli.formats import Stated, align, read_aligned, read_detections
-from odgcn_cli.formats.alignment import NOTHING_STATED
+from odgcn_cli.formats.detections.reader import read_detections
 from odgcn_cli.refiner.validation.related import with_groups
 
 
@@ -24,6 +26,6 @@ def evaluate(
     both = [read_aligned(Path(detections), Path(gt), split, stated)]
     if refined is not None:
         both.append(align(read_detections(Path(refined)), both[0].truth, stated, both[0]))
-    found = [aligned.in_pixels(aligned.detections) for aligned in both]
+    rows = [aligned.in_pixels(aligned.detections) for aligned in both]
     truth = both[0].truth if refined is None else with_groups(both[0].truth, groups)  # for the interval
-    return summarize(truth, *found, threshold=threshold, max_dets=max_dets, seed=seed)
+    return summarize(truth, *rows, threshold=threshold, max_dets=max_dets, seed=seed)

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from odgcn_cli.api.refining import Refiner
 from odgcn_cli.errors import InputError
-from odgcn_cli.formats import DetectionFile, decode, read_detections
+from odgcn_cli.formats.detections.detection_file import DetectionFile
+from odgcn_cli.formats.detections.file_convention import decode
+from odgcn_cli.formats.detections.reader import read_detections
 from odgcn_cli.formats.ids import positions, some
-from odgcn_cli.refiner.chain import ranked
+from odgcn_cli.refiner.explain.trace import Story, trace
 from odgcn_cli.refiner.stage import Context
-from odgcn_cli.refiner.trace import Story, trace
 
 
 @dataclass(frozen=True)
@@ -24,15 +25,15 @@ class Explanation:
 def explain(refiner: Refiner, detections: Path, image_id: str, images: Path | None) -> Explanation:
     file = read_detections(detections)
     image = _find(file, image_id)
-    found, model = decode(file, refiner.reading), refiner.stored.model
-    found = ranked(model.classes.select(found[found.image == image]))
-    if not len(found):
+    rows, model = decode(file, refiner.convention), refiner.stored.model
+    rows = model.prepared(rows[rows.image == image])
+    if not len(rows):
         raise InputError(f"Image {image_id} has no row of a class that the model refines.")
-    fold = model.fingerprints.folds_of(found)[0]
+    fold = model.fingerprints.folds_of(rows)[0]
     chain = model.chains[fold]
-    pixels = refiner.pixels_for(file, found, images) if refiner.needs_images else None
+    pixels = refiner.pixels_for(file, rows, images) if refiner.needs_images else None
     names = tuple(refiner.classes.names[c] for c in model.classes.kept)
-    stories = trace(chain, found, Context(chain.priors, pixels), names)
+    stories = trace(chain, rows, Context(chain.priors, pixels), names)
     name = file.file_names[image] or str(file.image_ids[image])
     return Explanation(name, tuple(stage.name() for stage in chain.stages), bool(fold >= 0), stories, names)
 

@@ -35,7 +35,7 @@ class Frame(NamedTuple):
 
 @dataclass(frozen=True)
 class Unpacked:
-    found: Detections
+    detections: Detections
     repack: Callable[[Detections], Any]
     picture: Picture | None = None
     size: tuple[int, int] | None = None
@@ -57,7 +57,7 @@ def unpack(frame: Any, spaces: LabelSpaces) -> Unpacked:
 def as_picture(picture: Picture) -> "Image":
     from PIL import Image
 
-    from odgcn_cli.images import as_rgb, from_array, open_image
+    from odgcn_cli.formats.images import as_rgb, from_array, open_image
 
     if isinstance(picture, str | Path):
         return open_image(Path(picture))
@@ -83,16 +83,16 @@ def _from_frame(frame: Frame, space: LabelSpace, fixed_boxes: bool = False) -> U
         )
     labels = labels.astype(np.int64)
     given = space.positions(labels)
-    found = Detections.of(
+    detections = Detections.of(
         np.zeros(len(scores)), given, xywh, scores, *_top_classes(frame, space, len(scores))
     )
 
     def repack(out: Detections) -> Frame:
-        kept_class = out.label == given[out.source]
-        label = np.where(kept_class, labels[out.source], space.label_of[out.label])
+        kept_class = out.label == given[out.row]
+        label = np.where(kept_class, labels[out.row], space.label_of[out.label])
         rows = np.flatnonzero(kept_class | (label >= 0))
         rows = rows[np.argsort(-out.score[rows], kind="stable")]
-        source = out.source[rows]
+        source = out.row[rows]
         unmoved = fixed_boxes | (out.xywh[rows] == xywh[source]).all(axis=1, keepdims=True)
         return Frame(
             _like(frame.xyxy, np.where(unmoved, xyxy[source], out.xyxy[rows])),
@@ -102,7 +102,7 @@ def _from_frame(frame: Frame, space: LabelSpace, fixed_boxes: bool = False) -> U
             frame.scores.new_tensor(source, dtype=int) if hasattr(frame.scores, "new_tensor") else source,
         )
 
-    return Unpacked(found, repack)
+    return Unpacked(detections, repack)
 
 
 def _from_dict(frame: Mapping[str, Any], space: LabelSpace) -> Unpacked:
@@ -112,12 +112,12 @@ def _from_dict(frame: Mapping[str, Any], space: LabelSpace) -> Unpacked:
     def repack(out: Detections) -> dict[str, Any]:
         new = inner.repack(out)
         others = {
-            name: value[new.source] if getattr(value, "shape", ())[:1] == (len(inner.found),) else value
+            name: value[new.source] if getattr(value, "shape", ())[:1] == (len(inner.detections),) else value
             for name, value in frame.items()
         }
         return others | {"boxes": new.xyxy, "scores": new.scores, "labels": new.labels}
 
-    return Unpacked(inner.found, repack)
+    return Unpacked(inner.detections, repack)
 
 
 def _from_results(results: Any, space: LabelSpace) -> Unpacked:
@@ -141,7 +141,7 @@ def _from_results(results: Any, space: LabelSpace) -> Unpacked:
         return refined
 
     picture = np.atleast_3d(results.orig_img)[..., :3][..., ::-1]  # it holds grey, BGR or BGRA
-    return Unpacked(inner.found, repack, picture, (width, height))
+    return Unpacked(inner.detections, repack, picture, (width, height))
 
 
 def _top_classes(frame: Frame, space: LabelSpace, rows: int) -> tuple[Ints | None, Floats | None]:

@@ -8,7 +8,7 @@ import numpy as np
 from odgcn_cli.detectors.classes import join_classes
 from odgcn_cli.detectors.settings import DetectorSettings
 from odgcn_cli.errors import InputError
-from odgcn_cli.formats import Reading
+from odgcn_cli.formats.detections.file_convention import FileConvention
 from odgcn_cli.formats.ids import number, some
 from odgcn_cli.structures import Ints
 
@@ -36,11 +36,11 @@ class LabelSpace:
 
 
 class LabelSpaces:
-    def __init__(self, reading: Reading, detector: DetectorSettings | None) -> None:
-        self._reading = reading
+    def __init__(self, convention: FileConvention, detector: DetectorSettings | None) -> None:
+        self._reading = convention
         self._by_names: dict[tuple[tuple[int, str], ...], LabelSpace] = {}
         self._detector_names = detector.class_names if detector else None
-        ids = [None if id_ is None else number(id_) for id_ in reading.class_ids]
+        ids = [None if id_ is None else number(id_) for id_ in convention.class_ids]
         self._by_id = LabelSpace.of({id_: c for c, id_ in enumerate(ids) if id_ is not None}, len(ids))
 
     def for_numbers(self) -> LabelSpace:
@@ -58,19 +58,19 @@ class LabelSpaces:
         return self._by_names[key]
 
     def _join(self, names: dict[int, str]) -> LabelSpace:
-        reading = self._reading
+        convention = self._reading
         if self._detector_names and names.keys() == self._detector_names.keys():
             renamed = not set(names.values()) & set(self._detector_names.values())
             names = self._detector_names if renamed else names  # as by --class-names
-        joined = join_classes(names, reading.class_ids, reading.class_names)
-        joined = {label: c for label, c in joined.items() if reading.class_ids[c] is not None}
+        joined = join_classes(names, convention.class_ids, convention.class_names)
+        joined = {label: c for label, c in joined.items() if convention.class_ids[c] is not None}
         if not joined:
             raise InputError(
                 f"None of the frame's classes ({some(names.values())}) is one of the model's "
-                f"({some(reading.class_names)})."
+                f"({some(convention.class_names)})."
             )
         if lacking := [name for label, name in names.items() if label not in joined]:
             log.info(
                 f"The model lacks {len(lacking):,} classes, whose boxes stay as they are: {some(lacking)}."
             )
-        return LabelSpace.of(joined, len(reading.class_ids))
+        return LabelSpace.of(joined, len(convention.class_ids))

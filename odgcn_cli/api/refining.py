@@ -15,11 +15,14 @@ from odgcn_cli.api.labels import LabelSpaces
 from odgcn_cli.detectors.settings import DetectorSettings
 from odgcn_cli.errors import InputError
 from odgcn_cli.evaluation.operating import Keep
-from odgcn_cli.formats import DetectionFile, Reading, decode, read_detections, write_detections
-from odgcn_cli.formats.resizing import Coordinates
-from odgcn_cli.outputs import check_outputs, guarding_inputs
-from odgcn_cli.progress import progress
+from odgcn_cli.formats.detections.detection_file import DetectionFile
+from odgcn_cli.formats.detections.file_convention import FileConvention, decode
+from odgcn_cli.formats.detections.reader import read_detections
+from odgcn_cli.formats.detections.resizing import Coordinates
+from odgcn_cli.formats.detections.writer import write_detections
 from odgcn_cli.refiner.model_file import Stored, read_model, write_model
+from odgcn_cli.runtime.outputs import check_outputs, guarding_inputs
+from odgcn_cli.runtime.progress import progress
 from odgcn_cli.structures import Classes, Detections, Images
 
 if TYPE_CHECKING:
@@ -39,7 +42,7 @@ def load(path: str | Path, *, device: str | None = None) -> "Refiner":
 class Refiner:
     def __init__(self, stored: Stored, path: Path | None = None, device: str | None = None) -> None:
         self.stored, self._path, self._device = stored, path, device
-        self._labels = LabelSpaces(stored.reading, stored.detector)
+        self._labels = LabelSpaces(stored.convention, stored.detector)
         self._floor = FloorCheck(stored.score_percentiles)
 
     @property
@@ -47,8 +50,8 @@ class Refiner:
         return self.stored.classes
 
     @property
-    def reading(self) -> Reading:
-        return self.stored.reading
+    def convention(self) -> FileConvention:
+        return self.stored.convention
 
     @property
     def detector(self) -> DetectorSettings | None:
@@ -105,14 +108,24 @@ class Refiner:
             one = partial(self, threshold=threshold, keep=keep, calibrated=calibrated, image=image)
             return list(map(one, frame))  # type: ignore[return-value]
         given = unpack(frame, self._labels)
-        found, own = given.found, self._coordinates(given, image)
-        self._floor.see(found)
-        if len(found):
-            found = replace(found, xywh=own.from_pixels(found.xywh, found.image)) if own else found
+        detections, own = given.detections, self._coordinates(given, image)
+        self._floor.see(detections)
+        if len(detections):
+            detections = (
+                replace(detections, xywh=own.from_pixels(detections.xywh, detections.image))
+                if own
+                else detections
+            )
             picture = given.picture if image is None else image
-            found = self.stored.model.refine(found, self._frame_pixels(found, picture)).found
-            found = replace(found, xywh=own.to_pixels(found.xywh, found.image)) if own else found
-        return given.repack(self._finish(found, threshold, keep, calibrated))
+            detections = self.stored.model.refine(
+                detections, self._frame_pixels(detections, picture)
+            ).detections
+            detections = (
+                replace(detections, xywh=own.to_pixels(detections.xywh, detections.image))
+                if own
+                else detections
+            )
+        return given.repack(self._finish(detections, threshold, keep, calibrated))
 
     @guarding_inputs()
     def refine_file(
@@ -128,21 +141,21 @@ class Refiner:
         """What `odgcn refine` does. Returns the numbers of rows read and written."""
         check_outputs([Path(output)], [Path(detections), self._path])
         file = read_detections(Path(detections))
-        found = decode(file, self.reading)
-        warn_if_unlike(self.stored.score_percentiles, self.stored.score_spread, found)
-        pixels = self.pixels_for(file, found, images)
+        rows = decode(file, self.convention)
+        warn_if_unlike(self.stored.score_percentiles, self.stored.score_spread, rows)
+        pixels = self.pixels_for(file, rows, images)
         familiar = written = 0
 
         def chunks() -> Iterator[Detections]:
             nonlocal familiar, written
             with progress("Refining", len(file.image_ids)) as advance:
-                for part in self.stored.model.refine_all(found, pixels):
-                    kept = self._finish(part.found, threshold, keep, calibrated)
+                for part in self.stored.model.refine_all(rows, pixels):
+                    kept = self._finish(part.detections, threshold, keep, calibrated)
                     familiar, written = familiar + part.familiar, written + len(kept)
                     yield kept
-                    advance(len(np.unique(part.found.image)), "")
+                    advance(len(np.unique(part.detections.image)), "")
 
-        write_detections(Path(output), file, self.reading, chunks(), probabilities=calibrated)
+        write_detections(Path(output), file, self.convention, chunks(), probabilities=calibrated)
         if not self.stages:
             log.info("No stage helped when this model was trained, so it changes nothing.")
         if familiar:
@@ -155,7 +168,7 @@ class Refiner:
         return len(file), written
 
     def pixels_for(
-        self, file: DetectionFile, found: Detections, images: str | Path | None
+        self, file: DetectionFile, detections: Detections, images: str | Path | None
     ) -> "Pixels | None":
         """The features of some of a file's rows, if the model looks at any."""
         if not self.needs_images:
@@ -166,33 +179,37 @@ class Refiner:
             raise InputError(
                 "This model was trained with images, and needs them to refine: give --images DIR."
             )
-        if not len(found):
+        if not len(detections):
             return None
         from odgcn_cli.refiner.pixels.source import Pixels
 
         table = Images(file.image_ids, file.file_names, np.full((len(file.image_ids), 2), np.nan))
-        unit_boxes, resize = self.reading.in_unit_square, self.reading.resize
-        return Pixels.of_files(self._backbone, Path(images), table, found, unit_boxes, resize=resize)
+        unit_boxes, resize = self.convention.in_unit_square, self.convention.resize
+        return Pixels.of_files(self._backbone, Path(images), table, detections, unit_boxes, resize=resize)
 
-    def _finish(self, found: Detections, threshold: float | None, keep: Keep, calibrated: bool) -> Detections:
+    def _finish(
+        self, detections: Detections, threshold: float | None, keep: Keep, calibrated: bool
+    ) -> Detections:
         if threshold is not None:  # rows of classes that the model leaves alone still have their old scores
-            passed = self.stored.model.classes.position[found.label] < 0
-            found = found[found.score >= np.where(passed, threshold, self.threshold(threshold, keep))]
+            passed = self.stored.model.classes.position[detections.label] < 0
+            detections = detections[
+                detections.score >= np.where(passed, threshold, self.threshold(threshold, keep))
+            ]
         if not calibrated:
-            return found
+            return detections
         if self.stored.calibration is None:
             raise InputError("This model holds no calibration; train it again to get probabilities.")
-        return self.stored.calibration.apply(found)
+        return self.stored.calibration.apply(detections)
 
     def _coordinates(self, given: Unpacked, image: Picture | None) -> Coordinates | None:
         """Between the model's coordinates and the frame's. Bare arrays are resized as in training."""
-        if self.reading.resize and given.size:
-            return self.reading.coordinates(given.size)
-        if not self.reading.in_unit_square or given.found.xywh.max(initial=0) <= 2:
+        if self.convention.resize and given.size:
+            return self.convention.coordinates(given.size)
+        if not self.convention.in_unit_square or given.detections.xywh.max(initial=0) <= 2:
             return None
         if image is None and given.size is None:
             raise InputError("This model was fitted on boxes in 0..1. Pass such boxes, or pass `image=`.")
-        return self.reading.coordinates(given.size or as_picture(image).size)
+        return self.convention.coordinates(given.size or as_picture(image).size)
 
     @cached_property
     def _backbone(self) -> "Backbone":
@@ -201,12 +218,12 @@ class Refiner:
         assert self.stored.backbone
         return Backbone(self.stored.backbone, self._device)
 
-    def _frame_pixels(self, found: Detections, picture: Picture | None) -> "Pixels | None":
+    def _frame_pixels(self, detections: Detections, picture: Picture | None) -> "Pixels | None":
         if not self.needs_images:
             return None
         from odgcn_cli.refiner.pixels.source import Pixels
 
         if picture is None:
             raise InputError("This model was trained with images, and needs the frame's: pass `image=`.")
-        unit_boxes, resize = self.reading.in_unit_square, self.reading.resize
-        return Pixels.of_picture(self._backbone, as_picture(picture), found, unit_boxes, resize)
+        unit_boxes, resize = self.convention.in_unit_square, self.convention.resize
+        return Pixels.of_picture(self._backbone, as_picture(picture), detections, unit_boxes, resize)

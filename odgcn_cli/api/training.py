@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import get_args
 
 import msgspec
 import numpy as np
 
-from graphs import Graph, bundled_for
+from graphs import KINDS, Graph
+from odgcn_cli.alignment.aligned import NOTHING_STATED, Aligned, align
+from odgcn_cli.alignment.splits import read_aligned
+from odgcn_cli.alignment.stated import AS_WRITTEN, Stated
 from odgcn_cli.api.drift import percentiles, usual_distance
 from odgcn_cli.api.refining import Refiner
 from odgcn_cli.detectors import DetectorSettings, Overrides, is_detector
@@ -21,27 +23,22 @@ from odgcn_cli.detectors.sources import image_folder
 from odgcn_cli.errors import InputError
 from odgcn_cli.evaluation.operating import fit_threshold_map
 from odgcn_cli.evaluation.summary import Summary, summarize, with_cap
-from odgcn_cli.formats import (
-    AS_WRITTEN,
-    Aligned,
-    Stated,
-    align,
-    read_aligned,
-    read_detections,
-    read_ground_truth,
-)
-from odgcn_cli.formats.alignment import NOTHING_STATED
-from odgcn_cli.formats.graph_file import read_graph
+from odgcn_cli.formats.detections.reader import read_detections
+from odgcn_cli.formats.ground_truth.reader import read_ground_truth
+from odgcn_cli.formats.ground_truth.train_overlap import without_training_images
 from odgcn_cli.formats.ids import some
-from odgcn_cli.formats.train_overlap import without_training_images
-from odgcn_cli.refiner.chain import STAGES, ranked
+from odgcn_cli.knowledge.defaults import known_graphs
+from odgcn_cli.knowledge.graph_file import read_graph
+from odgcn_cli.refiner.chain import ranked
 from odgcn_cli.refiner.class_subset import ClassSubset
 from odgcn_cli.refiner.fingerprints import twins
 from odgcn_cli.refiner.fitting import fit_model
 from odgcn_cli.refiner.model_file import Stored
-from odgcn_cli.refiner.pixels.spec import DEFAULT_BACKBONE, DEFAULT_SIDE, BackboneSpec
+from odgcn_cli.refiner.pipeline import Method, Pipeline
+from odgcn_cli.refiner.pixels.spec import DEFAULT_BACKBONE, DEFAULT_SIDE, MODULES, BackboneSpec
 from odgcn_cli.refiner.score_scale import ScoreMap
-from odgcn_cli.refiner.stage import MODULES, Method, Options, Pooling
+from odgcn_cli.refiner.stages.odgcn import Pooling
+from odgcn_cli.refiner.validation.cross_validation import CrossValidator
 from odgcn_cli.refiner.validation.related import with_groups
 from odgcn_cli.structures import Detections, GroundTruth
 
@@ -84,7 +81,10 @@ def train(
 
     `pixels` says whether to try the `hkrm` stage; by default it is tried when `images` is given.
     """
-    _check_choices(method, pooling, modules, without, nms_iou, seed)
+    has_pixels = images is not None if pixels is None else pixels
+    pipeline = Pipeline(method, scores_only, without, has_pixels, nms_iou, pooling, modules)
+    if not 0 <= seed < 2**31:
+        raise InputError(f"--seed must be from 0 to {2**31 - 1}, not {seed}.")
     folder = None if images is None else Path(images)
     aligned = None
     if is_detector(str(detections)):
@@ -101,7 +101,7 @@ def train(
     given_graphs = tuple(_carried_over(Path(path), truth) for path in graphs)
 
     network = None  # loaded first, so that a missing library or backbone stops the run before it detects
-    if method == "auto" and "hkrm" not in without and (folder is not None if pixels is None else pixels):
+    if pipeline.looks_at_pixels:
         from odgcn_cli.refiner.pixels.backbone import Backbone
 
         image_folder(folder, truth.images)
@@ -115,41 +115,30 @@ def train(
     if not len(aligned.detections):
         raise InputError(f"{detections} gives no detections on these images, so there is nothing to learn.")
 
-    truth, reading = with_cap(aligned.truth, max_dets), aligned.reading
+    truth, convention = with_cap(aligned.truth, max_dets), aligned.convention
     classes = ClassSubset.labelled(truth, len(aligned.detections))
-    found = ranked(classes.select(aligned.detections))
-    if not len(found):
+    rows = ranked(classes.select(aligned.detections))
+    if not len(rows):
         raise InputError(f"No class of {detections} has a label in {gt}, so there is nothing to learn.")
     _say_unrefined(aligned.detections, classes, truth)
-    truth = with_groups(truth, groups, None if groups else twins(found, len(truth.images)))
+    truth = with_groups(truth, groups, None if groups else twins(rows, len(truth.images)))
     own_truth = classes.select_truth(aligned.in_file_coordinates(truth))
-    bundled = [] if (default := bundled_for("cooccurrence", truth.classes.names)) is None else [default]
-    given_graphs = tuple(graph.subgraph(classes.kept) for graph in (*given_graphs, *bundled))
-    graph = next((graph for graph in given_graphs if graph.kind == "cooccurrence"), None)
-    options = Options(
-        method=method,
-        scores_only=scores_only,
-        without=tuple(without),
-        fixed_boxes=aligned.fixed_boxes,
-        unnamed=tuple(n for n, c in enumerate(classes.kept) if reading.class_ids[c] is None),
-        nms_iou=nms_iou,
-        pooling=pooling,
-        graphs=given_graphs,
-        modules=tuple(modules),
-        seed=seed,
-    )
-    spec = None
+    known = known_graphs(truth.classes.names, KINDS if network else ["cooccurrence"], given_graphs)
+    unnamed = [n for n, c in enumerate(classes.kept) if convention.class_ids[c] is None]
+    steps = pipeline.steps(aligned.fixed_boxes, unnamed)
+    known = {kind: graph.subgraph(classes.kept) for kind, graph in known.items()}
+    validator = CrossValidator(own_truth, rows, steps, known, seed=seed)
     if network:
         from odgcn_cli.refiner.pixels.source import Pixels, one_thread_each
 
-        folder = image_folder(folder, truth.images)
-        source = Pixels.of_files(
-            network, folder, truth.images, found, reading.in_unit_square, own_truth, reading.resize
+        folder, unit_boxes = image_folder(folder, truth.images), convention.in_unit_square
+        features = Pixels.of_files(
+            network, folder, truth.images, rows, unit_boxes, own_truth, convention.resize
         )
         with one_thread_each():
-            fitted, spec = fit_model(own_truth, found, classes, options, graph, source), network.spec
+            fitted = fit_model(replace(validator, pixels=features), classes, pipeline)
     else:
-        fitted = fit_model(own_truth, found, classes, options, graph)
+        fitted = fit_model(validator, classes, pipeline)
 
     summary = summarize(
         truth,
@@ -161,18 +150,18 @@ def train(
     )
     model, before = fitted.model, summary.sides[0].scored
     after = summary.sides[1].scored if model.chain.stages else before
-    judged = after[~after.matches.ignored[:, 0] & (classes.position[after.found.label] >= 0)]
+    judged = after[~after.matches.ignored[:, 0] & (classes.position[after.detections.label] >= 0)]
     looks = any(stage.needs_pixels for chain in model.chains for stage in chain.stages)
     stored = Stored(
         model=model,
         classes=truth.classes,
-        reading=reading,
+        convention=convention,
         score_percentiles=percentiles(aligned.detections.score),
         score_spread=usual_distance(aligned.detections, truth.images.groups),
         thresholds=fit_threshold_map(before, after),
-        calibration=ScoreMap.calibrating(judged.found.score, judged.right) if len(judged) else None,
+        calibration=ScoreMap.calibrating(judged.detections.score, judged.right) if len(judged) else None,
         detector=settings,
-        backbone=spec if looks else None,
+        backbone=network.spec if network and looks else None,
     )
     return Training(Refiner(stored), summary)
 
@@ -182,23 +171,6 @@ def _say_unrefined(detections: Detections, classes: ClassSubset, truth: GroundTr
     if left:
         names = some([truth.classes.names[c] for c in left])
         log.info(f"{len(left):,} classes lack the labels to learn from, and stay as they are: {names}.")
-
-
-def _check_choices(
-    method: str, pooling: str, modules: Sequence[str], without: Sequence[str], nms_iou: float, seed: int
-) -> None:
-    for flag, value, allowed in (
-        ("method", method, get_args(Method)),
-        ("pooling", pooling, get_args(Pooling)),
-        *(("modules", module, MODULES) for module in modules),
-        *(("without", name, tuple(kind.name() for kind in STAGES)) for name in without),
-    ):
-        if value not in allowed:
-            raise InputError(f"--{flag} takes {', '.join(allowed)}; not {value!r}.")
-    if not 0 <= nms_iou <= 1:
-        raise InputError(f"--nms-iou must be from 0 to 1, not {nms_iou}.")
-    if not 0 <= seed < 2**31:
-        raise InputError(f"--seed must be from 0 to {2**31 - 1}, not {seed}.")
 
 
 def _carried_over(path: Path, truth: GroundTruth) -> Graph:
@@ -217,7 +189,7 @@ def _detect(
 ) -> tuple[Aligned, DetectorSettings]:
     from odgcn_cli.detectors import detect_to_file
     from odgcn_cli.detectors.journal import resumable
-    from odgcn_cli.folders import cache_folder
+    from odgcn_cli.runtime.folders import cache_folder
 
     # The journal outlives a stopped run, so the same command resumes.
     run = zlib.crc32(repr((Path.cwd(), spec, images, truth.images.folder, truth.images.ids)).encode())
@@ -228,5 +200,5 @@ def _detect(
         )
         aligned = align(read_detections(path), truth, AS_WRITTEN)
     named = set(join_classes(settings.class_names, truth.classes.ids, truth.classes.names).values())
-    ids = tuple(id_ if c in named else None for c, id_ in enumerate(aligned.reading.class_ids))
-    return replace(aligned, reading=msgspec.structs.replace(aligned.reading, class_ids=ids)), settings
+    ids = tuple(id_ if c in named else None for c, id_ in enumerate(aligned.convention.class_ids))
+    return replace(aligned, convention=msgspec.structs.replace(aligned.convention, class_ids=ids)), settings

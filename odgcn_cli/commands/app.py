@@ -9,7 +9,7 @@ import typer
 
 from odgcn_cli.commands import demo, detect, evaluate, explain, graph, hkrm, refine, train
 from odgcn_cli.errors import InputError
-from odgcn_cli.outputs import guarding_inputs
+from odgcn_cli.runtime.outputs import guarding_inputs
 
 app = typer.Typer(
     help="Make any object detector more accurate without retraining it. Start with `odgcn demo`.",

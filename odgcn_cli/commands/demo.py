@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option, echo
 
 from odgcn_cli.commands.presenting import present
-from odgcn_cli.outputs import check_outputs
+from odgcn_cli.runtime.outputs import check_outputs
 
 NOTE = "Simulated data: this shows how odgcn works, not what it gains on real detectors."
 

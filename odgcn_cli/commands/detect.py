@@ -10,7 +10,7 @@ from typer import Argument, Option
 from odgcn_cli.commands.presenting import Calibrated
 from odgcn_cli.commands.reading_options import OptionalTruth, Split
 from odgcn_cli.errors import InputError
-from odgcn_cli.outputs import check_outputs
+from odgcn_cli.runtime.outputs import check_outputs
 
 log = logging.getLogger(__name__)
 
@@ -136,16 +136,20 @@ def run(
     from odgcn_cli.detectors.run import detect_to_file
     from odgcn_cli.detectors.sources import image_folder
     from odgcn_cli.detectors.specs import weights_file
-    from odgcn_cli.detectors.team import launched
-    from odgcn_cli.formats import read_ground_truth
-    from odgcn_cli.images import is_image
+    from odgcn_cli.formats.ground_truth.reader import read_ground_truth
+    from odgcn_cli.formats.images import is_image
+    from odgcn_cli.runtime.processes import launched
 
     check_outputs([output], [weights_file(detector)])
     if is_image(output):
         raise InputError(f"{output} is a picture's name, and the output is JSON; name a .json file.")
-    with launched() as team, TemporaryDirectory() as scratch, resumable(output, team.leads) as journal:
+    with (
+        launched() as processes,
+        TemporaryDirectory() as scratch,
+        resumable(output, processes.leads) as journal,
+    ):
         truth = read_ground_truth(gt, split) if gt else None
-        if refiner and team.leads:
+        if refiner and processes.leads:
             refiner.load_backbone()
         raw = Path(scratch, "detections.json") if refiner else output
         detect_to_file(
@@ -155,13 +159,13 @@ def run(
             truth=truth,
             overrides=overrides,
             stored=refiner.detector if refiner else None,
-            reading=refiner.reading if refiner else None,
+            convention=refiner.convention if refiner else None,
             device=device,
             batch=batch,
             journal=journal,
-            team=team,
+            processes=processes,
         )
-        if refiner and team.leads:
+        if refiner and processes.leads:
             folder = image_folder(images, truth.images if truth is not None else None)
             pictures = folder if refiner.needs_images else None
             refiner.refine_file(raw, output, images=pictures, threshold=threshold, calibrated=calibrated)

@@ -10,7 +10,7 @@ import typer
 from odgcn_cli.commands import presenting, reading_options
 from odgcn_cli.commands.collector import no_cycle_collection
 from odgcn_cli.errors import InputError
-from odgcn_cli.outputs import check_outputs
+from odgcn_cli.runtime.outputs import check_outputs
 
 
 @no_cycle_collection()
@@ -58,8 +58,8 @@ def run(
         raise InputError(f"{images} is not a folder of images.")
     check_outputs([json, html, csv], [detections, refined, gt])
 
+    from odgcn_cli.alignment.stated import Stated
     from odgcn_cli.api.evaluating import evaluate
-    from odgcn_cli.formats import Stated
 
     stated = Stated(boxes, class_ids, image_ids, scores, covered_only)
     summary = evaluate(

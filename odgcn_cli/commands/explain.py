@@ -8,7 +8,7 @@ from typer import Option, echo
 
 from odgcn_cli.commands.refine import Detections, ModelFile
 from odgcn_cli.errors import InputError
-from odgcn_cli.outputs import check_outputs, replacing
+from odgcn_cli.runtime.outputs import check_outputs, replacing
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ def run(
 
     from odgcn_cli import load
     from odgcn_cli.api.explaining import explain
-    from odgcn_cli.images import locate, open_image
+    from odgcn_cli.formats.images import locate, open_image
     from odgcn_cli.report import explanation
     from odgcn_cli.report.terminal import printable
 
@@ -48,7 +48,7 @@ def run(
         output = output or Path(f"{photograph.stem}.explained.png")
         check_outputs([output], [detections, model, photograph], pictures=True)
         with replacing(output) as scratch:
-            explanation.picture(open_image(photograph), shown, names, refiner.reading).save(scratch)
+            explanation.picture(open_image(photograph), shown, names, refiner.convention).save(scratch)
         log.info("The picture is in %s.", output)
     stages = ", ".join(told.stages) or "no stage"
     echo(

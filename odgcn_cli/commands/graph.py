@@ -10,7 +10,7 @@ import typer
 
 from odgcn_cli.commands.reading_options import Split
 from odgcn_cli.errors import InputError
-from odgcn_cli.outputs import check_outputs, replacing
+from odgcn_cli.runtime.outputs import check_outputs, replacing
 
 log = logging.getLogger(__name__)
 app = typer.Typer(help="Build and inspect class-to-class knowledge graphs.", no_args_is_help=True)
@@ -49,9 +49,9 @@ def build(
     source: Annotated[str | None, typer.Option(help="Your own words for what the graph is from.")] = None,
 ) -> None:
     """Build a graph from labels or a table of attributes, or carry one over to other classes."""
-    from odgcn_cli.formats import graph_sources
-    from odgcn_cli.formats.graph_file import read_graph, write_graph
-    from odgcn_cli.formats.visual_genome import PARTS, find_part
+    from odgcn_cli.knowledge import graph_sources
+    from odgcn_cli.knowledge.graph_file import read_graph, write_graph
+    from odgcn_cli.knowledge.visual_genome import PARTS, find_part
     from odgcn_cli.report.graph_view import print_build
 
     if [gt, attributes, graph].count(None) != 2:
@@ -91,7 +91,7 @@ def show(
     ] = None,
 ) -> None:
     """List each class's strongest neighbours, or draw the graph."""
-    from odgcn_cli.formats.graph_file import read_graph
+    from odgcn_cli.knowledge.graph_file import read_graph
     from odgcn_cli.report import graph_view
 
     check_outputs([svg], [graph])

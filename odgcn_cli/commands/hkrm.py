@@ -7,7 +7,7 @@ import typer
 
 from odgcn_cli.commands import presenting
 from odgcn_cli.errors import InputError
-from odgcn_cli.outputs import check_outputs
+from odgcn_cli.runtime.outputs import check_outputs
 
 app = typer.Typer(help="Train a whole Faster R-CNN with HKRM's knowledge modules.", no_args_is_help=True)
 
@@ -131,23 +131,23 @@ def train(
 
     For several GPUs or machines: torchrun --nproc-per-node N -m odgcn_cli hkrm train ...
     """
-    from odgcn_cli.detectors.finetuned import FILE_NAME
-    from odgcn_cli.detectors.team import launched
-    from odgcn_cli.devices import pick_device
+    from odgcn_cli.detectors.adapters.finetuned import FILE_NAME
     from odgcn_cli.evaluation.summary import summarize
     from odgcn_cli.finetune.data import Data
     from odgcn_cli.finetune.held_out_file import HELD_OUT_FILE
     from odgcn_cli.finetune.run import Run
+    from odgcn_cli.runtime.devices import pick_device
+    from odgcn_cli.runtime.processes import launched
 
     if not (val_gt or test_images) and (baseline or json or html or csv or threshold is not None):
         raise InputError("A report needs held-out images: add --val-gt or --test-images.")
     starts = [path for spec in (start, baseline) if spec for path in (Path(spec), Path(spec) / FILE_NAME)]
     outputs = [output / FILE_NAME, output / HELD_OUT_FILE if test_images else None, json, html, csv]
     check_outputs(outputs, [gt, val_gt, classes_of, *(graph or ()), *starts])
-    with launched() as team:
+    with launched() as processes:
         outcome = Run(
             device=pick_device(device),
-            team=team,
+            processes=processes,
             data=Data(gt, images, split, val_gt, val_images, val_split, test_images, top_classes, classes_of),
             output=output,
             backbone=backbone,
@@ -167,7 +167,7 @@ def train(
             save_every=save_every,
             seed=seed,
         ).execute()
-    if not team.leads:
+    if not processes.leads:
         return
     if outcome:
         summary = summarize(outcome.truth, *outcome.sides, held_out=True, threshold=threshold, seed=seed)

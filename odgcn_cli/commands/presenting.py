@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from odgcn_cli.outputs import replacing
+from odgcn_cli.runtime.outputs import replacing
 
 if TYPE_CHECKING:
     from odgcn_cli.evaluation.summary import Summary

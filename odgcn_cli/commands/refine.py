@@ -8,7 +8,7 @@ from typer import Argument, Option, echo
 from odgcn_cli.commands.collector import no_cycle_collection
 from odgcn_cli.commands.detect import Device
 from odgcn_cli.commands.presenting import Calibrated
-from odgcn_cli.outputs import check_outputs
+from odgcn_cli.runtime.outputs import check_outputs
 
 Detections = Annotated[
     Path, Argument(metavar="DETS", help="The detector's results, written as for training.")

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from odgcn_cli.commands import detect, presenting, reading_options
-from odgcn_cli.outputs import check_outputs
 from odgcn_cli.refiner.pixels.spec import DEFAULT_BACKBONE, DEFAULT_SIDE
+from odgcn_cli.runtime.outputs import check_outputs
 
 log = logging.getLogger(__name__)
 

@@ -14,16 +14,16 @@ import msgspec
 import torch
 from torch import Tensor
 
-from odgcn_cli.detectors.interface import Detector, Found, Size
+from odgcn_cli.detectors.interface import Detector, ImageDetections, Size
 from odgcn_cli.errors import InputError
-from odgcn_cli.images import open_image
+from odgcn_cli.formats.images import open_image
 
 THREADS = min(8, os.cpu_count() or 1)
 MAX_WAITING_BYTES = 512 << 20  # of inputs that wait for others of their shape
 MAX_ASPECT = 250  # a thinner image is resized to nothing
 MAX_SCORE = 1.02  # a few steps of an 8-bit export's rounding past 1
 
-Outcome = tuple[Path, Found | InputError]
+Outcome = tuple[Path, ImageDetections | InputError]
 
 
 class _Input(NamedTuple):
@@ -66,7 +66,7 @@ def _detect(detector: Detector, inputs: list[_Input]) -> Iterator[Outcome]:
     return zip(paths, [_as_probabilities(each, detector.settings.spec) for each in detections], strict=True)
 
 
-def _as_probabilities(detections: Found, spec: str) -> Found:
+def _as_probabilities(detections: ImageDetections, spec: str) -> ImageDetections:
     best = max(detections.score, default=0)
     if best > MAX_SCORE:
         raise InputError(

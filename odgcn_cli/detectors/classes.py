@@ -64,8 +64,8 @@ def report_join(own: dict[int, str], names: Sequence[str], joined: dict[int, int
             f"{owner.capitalize()} lacks {len(lacking):,} of the detector's {len(own):,} classes, whose "
             f"boxes are left out: {_listed(lacking)}."
         )
-    found = set(joined.values())
-    if unfound := [name for position, name in enumerate(names) if position not in found]:
+    matched = set(joined.values())
+    if unfound := [name for position, name in enumerate(names) if position not in matched]:
         log.warning(
             f"The detector lacks {len(unfound):,} of {owner}'s {len(names):,} classes: {_listed(unfound)}."
         )

@@ -19,7 +19,7 @@ from odgcn_cli.structures import Id
 Size = tuple[int, int]  # width and height
 
 
-class Found(msgspec.Struct, frozen=True, array_like=True):
+class ImageDetections(msgspec.Struct, frozen=True, array_like=True):
     """One image's boxes, in its own pixels and the detector's own labels."""
 
     size: Size
@@ -53,7 +53,7 @@ class Detector(ABC):
         """The input for one RGB image. Runs on the decoding threads."""
 
     @abstractmethod
-    def detect(self, batch: Tensor, sizes: Sequence[Size]) -> list[Found]:
+    def detect(self, batch: Tensor, sizes: Sequence[Size]) -> list[ImageDetections]:
         """Run on stacked inputs, which had these sizes as images."""
 
 

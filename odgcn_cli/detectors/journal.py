@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from odgcn_cli.detectors.interface import Found
+from odgcn_cli.detectors.interface import ImageDetections
 from odgcn_cli.detectors.settings import DetectorSettings
 from odgcn_cli.errors import InputError
 
@@ -43,13 +43,13 @@ class Journal:
     def __contains__(self, image: bytes) -> bool:
         return self._read(image) is not None
 
-    def get(self, image: bytes) -> Found | None:
+    def get(self, image: bytes) -> ImageDetections | None:
         row = self._read(image)
-        return None if row is None else msgspec.msgpack.decode(row[0], type=Found)
+        return None if row is None else msgspec.msgpack.decode(row[0], type=ImageDetections)
 
-    def add(self, image: bytes, found: Found) -> None:
+    def add(self, image: bytes, detections: ImageDetections) -> None:
         self._database.execute(
-            "REPLACE INTO found VALUES (?, ?, ?)", [image, self._run, msgspec.msgpack.encode(found)]
+            "REPLACE INTO found VALUES (?, ?, ?)", [image, self._run, msgspec.msgpack.encode(detections)]
         )
         if time.monotonic() - self._saved >= SECONDS_BETWEEN_SAVES:
             self._database.commit()

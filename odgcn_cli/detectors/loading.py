@@ -13,7 +13,7 @@ from odgcn_cli.detectors.interface import Detector
 from odgcn_cli.detectors.settings import DetectorSettings, Family, Overrides
 from odgcn_cli.detectors.specs import family_of
 from odgcn_cli.errors import InputError
-from odgcn_cli.folders import house_libraries
+from odgcn_cli.runtime.folders import house_libraries
 
 log = logging.getLogger(__name__)
 
@@ -68,14 +68,14 @@ def require(library: str, user: str) -> None:
 def _adapter(family: Family) -> type[Detector]:
     require("torchvision" if family == "finetuned" else family, "This detector")
     if family == "ultralytics":
-        from odgcn_cli.detectors.ultralytics import UltralyticsDetector
+        from odgcn_cli.detectors.adapters.ultralytics import UltralyticsDetector
 
         return UltralyticsDetector
     if family == "transformers":
-        from odgcn_cli.detectors.transformers import TransformersDetector
+        from odgcn_cli.detectors.adapters.transformers import TransformersDetector
 
         return TransformersDetector
-    from odgcn_cli.detectors.torchvision import TorchvisionDetector
+    from odgcn_cli.detectors.adapters.torchvision import TorchvisionDetector
 
     return TorchvisionDetector
 

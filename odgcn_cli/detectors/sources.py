@@ -6,10 +6,10 @@ from math import nan
 from pathlib import Path
 
 from odgcn_cli.errors import InputError
+from odgcn_cli.formats.file_names import as_text
 from odgcn_cli.formats.ids import number, some
-from odgcn_cli.images import is_image, list_images, locate_table
+from odgcn_cli.formats.images import is_image, list_images, locate_table
 from odgcn_cli.structures import Id, Images
-from odgcn_cli.structures.file_names import as_text
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import re
 import zipfile
 from pathlib import Path
 
-from odgcn_cli.detectors.finetuned import is_finetuned
+from odgcn_cli.detectors.adapters.finetuned import is_finetuned
 from odgcn_cli.detectors.settings import Family
 
 _TORCHVISION_NAME = re.compile(r"((faster|mask|keypoint)rcnn|retinanet|fcos|ssd(lite)?\d+)_\w+(:.+)?")

@@ -26,10 +26,12 @@ class Ranking:
     starts: Ints  # (C + 1,)
 
     @classmethod
-    def of(cls, truth: GroundTruth, found: Detections) -> Self:
+    def of(cls, truth: GroundTruth, detections: Detections) -> Self:
         edges = np.arange(len(truth.classes) + 1)
-        order = np.lexsort((found.image, -found.score, found.label.astype(np.min_scalar_type(edges[-1]))))
-        return cls(truth, order, found.image[order], np.searchsorted(found.label[order], edges))
+        order = np.lexsort(
+            (detections.image, -detections.score, detections.label.astype(np.min_scalar_type(edges[-1])))
+        )
+        return cls(truth, order, detections.image[order], np.searchsorted(detections.label[order], edges))
 
     def class_ap(self, matches: Matches, objects: Bools | None = None) -> tuple[Floats, Floats]:
         """(C, T) AP, NaN for a class with none of `objects`; and (T, R) precision, summed over classes."""

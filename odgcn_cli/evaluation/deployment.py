@@ -54,7 +54,7 @@ def deployments(
     new, groups = Curve.of(after), truth.images.groups
     weights = resample(groups, DRAWS, seed).T  # (D, I)
     fold = np.random.default_rng(seed).permutation(groups.max() + 1)[groups] % FOLDS
-    rescored = not same_scores(truth, before.found, after.found)
+    rescored = not same_scores(truth, before.detections, after.detections)
     whole = fit_curves(old, new) if rescored else ThresholdMap()
     maps = [
         fit_curves(old[fold[old.image] != f], new[fold[new.image] != f]) if rescored else whole

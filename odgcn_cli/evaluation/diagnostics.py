@@ -47,10 +47,10 @@ def diagnose(summary: Summary) -> Diagnosis:
     before, asked = sides["before"], summary.deployment
     threshold = asked.before.threshold if asked else best_f1_threshold(before)
     ranked = [scored.ranked() for scored in sides.values()]
-    n = int((ranked[0].found.score >= threshold).sum())
+    n = int((ranked[0].detections.score >= threshold).sum())
     kept = [scored[:n] for scored in ranked]
     # Below a file's own floor, every threshold is the same one.
-    floor = round(float(before.found.score.min(initial=1)), 2)
+    floor = round(float(before.detections.score.min(initial=1)), 2)
     common = sorted({max(value, floor) for value in COMMON_THRESHOLDS})
     numbers = Diagnostics(
         errors_threshold=threshold,
@@ -64,7 +64,7 @@ def diagnose(summary: Summary) -> Diagnosis:
 def error_kinds(scored: Scored) -> Ints:
     """(N,) positions in KINDS, after TIDE (Bolya et al., 2020)."""
     objects = scored.truth[~scored.truth.crowd]
-    own, any_class = (nearest(objects, scored.found, same_class)[1] for same_class in (True, False))
+    own, any_class = (nearest(objects, scored.detections, same_class)[1] for same_class in (True, False))
     tests = {
         "right": scored.right,
         "duplicate": own >= 0.5,
@@ -77,14 +77,18 @@ def error_kinds(scored: Scored) -> Ints:
 def missed(scored: Scored, image: int) -> Ints:
     """The objects of one image that no row finds at IoU 0.5."""
     boxes = np.flatnonzero(scored.truth.image == image)
-    matcher = Matcher(scored.truth[boxes], scored.found[scored.found.image == image])
+    matcher = Matcher(scored.truth[boxes], scored.detections[scored.detections.image == image])
     return boxes[matcher.objects() & ~matcher.match()[1][:, 0]]
 
 
 def mistakes(scored: Scored) -> Ints:
     """(I,) each image's wrong rows and missed objects."""
     truth = scored.truth
-    groups = (truth.image[~truth.crowd], scored.found.image[scored.right], scored.found.image[~scored.right])
+    groups = (
+        truth.image[~truth.crowd],
+        scored.detections.image[scored.right],
+        scored.detections.image[~scored.right],
+    )
     objects, right, wrong = (np.bincount(image, minlength=len(truth.images)) for image in groups)
     return objects - right + wrong
 
@@ -95,7 +99,7 @@ def _errors(scored: Scored) -> dict[str, int]:
 
 
 def _calibration(scored: Scored) -> list[CalibrationBin]:
-    score, matches = scored.found.score, scored.matches
+    score, matches = scored.detections.score, scored.matches
     rate = matches.hit.sum(axis=1) / (~matches.ignored).sum(axis=1)
     place = np.clip((score * BINS).astype(int), 0, BINS - 1)
     rows = np.bincount(place, minlength=BINS)

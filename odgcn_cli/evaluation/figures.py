@@ -45,25 +45,33 @@ class Accuracy:
     precision: Floats  # (T, R) the mean over classes
 
 
-def accuracy(truth: GroundTruth, found: Detections) -> Accuracy:
-    matcher = Matcher(truth, found)
-    scored = Scored(truth, found, matcher.match()[0])
+def accuracy(truth: GroundTruth, detections: Detections) -> Accuracy:
+    matcher = Matcher(truth, detections)
+    scored = Scored(truth, detections, matcher.match()[0])
     class_ap, precision = scored.ranking.class_ap(scored.matches)
     ap_by_size, recall_by_size = [], []
     for areas in SIZES:
         matches, objects = matcher.match(areas)[0], matcher.objects(areas)
         ap_by_size.append(defined_mean(scored.ranking.class_ap(matches, objects)[0]))
-        recall_by_size.append(_recall(truth, found.label, matches, objects))
-    rank, objects = rank_within(truth.key(found.image, found.label), found.score), matcher.objects(ALL_AREAS)
+        recall_by_size.append(_recall(truth, detections.label, matches, objects))
+    rank, objects = (
+        rank_within(truth.key(detections.image, detections.label), detections.score),
+        matcher.objects(ALL_AREAS),
+    )
     frequency = np.array(truth.federated.frequency if truth.federated else [""] * len(truth.classes))
     figures = Figures(
         *(defined_mean(class_ap[:, thresholds]) for thresholds in (slice(None), 0, 5)),
         *ap_by_size,
         *(defined_mean(class_ap[frequency == group]) for group in "rcf"),
-        *(_recall(truth, found.label, scored.matches, objects, rank < n) for n in (1, 10, 100, len(found))),
+        *(
+            _recall(truth, detections.label, scored.matches, objects, rank < n)
+            for n in (1, 10, 100, len(detections))
+        ),
         *recall_by_size,
     )
-    return Accuracy(scored, figures, class_ap, precision / max(np.count_nonzero(truth.class_counts()), 1))
+    return Accuracy(
+        scored, figures, class_ap, precision / max(int(np.count_nonzero(truth.class_counts())), 1)
+    )
 
 
 def defined_mean(values: Floats) -> float | None:

@@ -22,22 +22,22 @@ class Matches:
     ignored: Bools  # (N, T) neither a true nor a false positive
 
 
-def counted(truth: GroundTruth, found: Detections) -> Bools:
+def counted(truth: GroundTruth, detections: Detections) -> Bools:
     """The rows that scoring sees. COCO caps each class of an image; LVIS caps the image."""
-    key = truth.key(found.image, found.label)
-    seen = np.ones(len(found), bool)
-    if np.bincount(found.image).max(initial=0) > truth.max_dets:
-        seen = rank_within(found.image if truth.federated else key, found.score) < truth.max_dets
+    key = truth.key(detections.image, detections.label)
+    seen = np.ones(len(detections), bool)
+    if np.bincount(detections.image).max(initial=0) > truth.max_dets:
+        seen = rank_within(detections.image if truth.federated else key, detections.score) < truth.max_dets
     if truth.federated:  # LVIS also drops boxes that have no area
-        seen &= _checked(truth, truth.federated, key) & (found.xywh[:, 2] * found.xywh[:, 3] > 0)
+        seen &= _checked(truth, truth.federated, key) & (detections.xywh[:, 2] * detections.xywh[:, 3] > 0)
     return seen
 
 
-def unjudged(truth: GroundTruth, found: Detections) -> Bools:
+def unjudged(truth: GroundTruth, detections: Detections) -> Bools:
     """The rows that LVIS would not count as false: nobody looked for every object of their class."""
     if not truth.federated:
-        return np.zeros(len(found), bool)
-    key = truth.key(found.image, found.label)
+        return np.zeros(len(detections), bool)
+    key = truth.key(detections.image, detections.label)
     return ~_checked(truth, truth.federated, key) | np.isin(key, truth.federated.not_exhaustive)
 
 
@@ -45,12 +45,12 @@ def _checked(truth: GroundTruth, federated: Federated, key: Ints) -> Bools:
     return np.isin(key, np.concatenate([truth.key(truth.image, truth.label), federated.negative]))
 
 
-def nearest(truth: GroundTruth, found: Detections, same_class: bool = True) -> tuple[Ints, Floats]:
+def nearest(truth: GroundTruth, detections: Detections, same_class: bool = True) -> tuple[Ints, Floats]:
     """For each row, the box of `truth` that it overlaps most (-1 for none), and that IoU."""
-    mine = truth.key(found.image, found.label) if same_class else found.image
+    mine = truth.key(detections.image, detections.label) if same_class else detections.image
     theirs = truth.key(truth.image, truth.label) if same_class else truth.image
-    pairs = overlapping_pairs(mine, found.xywh, theirs, truth.xywh, crowd=truth.crowd, best_only=True)
-    index, overlap = np.full(len(found), -1), np.zeros(len(found))
+    pairs = overlapping_pairs(mine, detections.xywh, theirs, truth.xywh, crowd=truth.crowd, best_only=True)
+    index, overlap = np.full(len(detections), -1), np.zeros(len(detections))
     index[pairs.query], overlap[pairs.query] = pairs.box, pairs.iou
     return index, overlap
 
@@ -58,19 +58,19 @@ def nearest(truth: GroundTruth, found: Detections, same_class: bool = True) -> t
 class Matcher:
     """Finds once which rows could match which boxes, and then matches them for any range of areas."""
 
-    def __init__(self, truth: GroundTruth, found: Detections) -> None:
-        self.truth, self.area = truth, found.xywh[:, 2] * found.xywh[:, 3]
-        self.seen, self.unjudged = counted(truth, found), unjudged(truth, found)
-        keys = np.where(self.seen, truth.key(found.image, found.label), -1)
+    def __init__(self, truth: GroundTruth, detections: Detections) -> None:
+        self.truth, self.area = truth, detections.xywh[:, 2] * detections.xywh[:, 3]
+        self.seen, self.unjudged = counted(truth, detections), unjudged(truth, detections)
+        keys = np.where(self.seen, truth.key(detections.image, detections.label), -1)
         row, box, iou = overlapping_pairs(
             keys,
-            found.xywh,
+            detections.xywh,
             truth.key(truth.image, truth.label),
             truth.xywh,
             min_iou=IOU_THRESHOLDS[0] - 1e-9,
             crowd=truth.crowd,
         )
-        order = np.lexsort((box, row, -found.score[row]))
+        order = np.lexsort((box, row, -detections.score[row]))
         self.pairs = row[order], box[order], iou[order]
 
     def objects(self, areas: tuple[float, float] = ALL_AREAS) -> Bools:
@@ -86,8 +86,8 @@ class Matcher:
         return Matches(hit, ignored), taken
 
 
-def match(truth: GroundTruth, found: Detections) -> Matches:
-    return Matcher(truth, found).match()[0]
+def match(truth: GroundTruth, detections: Detections) -> Matches:
+    return Matcher(truth, detections).match()[0]
 
 
 @kernel

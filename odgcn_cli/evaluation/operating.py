@@ -43,7 +43,7 @@ class Curve:
     @classmethod
     def of(cls, scored: Scored) -> Self:
         ranked = scored.ranked()
-        return cls(ranked.found.image, ranked.found.score, ranked.right)
+        return cls(ranked.detections.image, ranked.detections.score, ranked.right)
 
     def __getitem__(self, rows: Bools | slice) -> Self:
         return type(self)(self.image[rows], self.score[rows], self.right[rows])
@@ -58,7 +58,7 @@ class Curve:
 
 
 def fit_threshold_map(before: Scored, after: Scored) -> ThresholdMap:
-    if same_scores(before.truth, before.found, after.found):
+    if same_scores(before.truth, before.detections, after.detections):
         return ThresholdMap()
     return fit_curves(Curve.of(before), Curve.of(after))
 
@@ -77,13 +77,13 @@ def fit_curves(before: Curve, after: Curve) -> ThresholdMap:
         return ThresholdMap()
     kept = np.searchsorted(-before.score, -KNOTS, "right")
     old, kept = KNOTS[kept > 0], kept[kept > 0]  # (K,)
-    found = np.cumsum(before.right)[kept - 1]
+    hits = np.cumsum(before.right)[kept - 1]
     score, rows, right = after.steps()
     # The lowest threshold that is as precise, and the highest that finds as much; else the nearest to that.
     best_from_here = np.maximum.accumulate((right / rows)[::-1])[::-1]
-    wanted = np.minimum(found / kept, best_from_here[0])
+    wanted = np.minimum(hits / kept, best_from_here[0])
     as_precise = score[np.searchsorted(-best_from_here, -wanted, "right") - 1]
-    as_complete = score[np.searchsorted(right, np.minimum(found, right[-1]))]
+    as_complete = score[np.searchsorted(right, np.minimum(hits, right[-1]))]
     # The few rows above a high threshold are noisy, and a stricter threshold must never become a laxer one.
     columns = (old, np.maximum.accumulate(as_precise), as_complete)
     return ThresholdMap(*((*column.tolist(), 1.0) for column in columns))

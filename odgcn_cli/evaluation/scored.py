@@ -14,20 +14,20 @@ from odgcn_cli.structures import Bools, Detections, Floats, GroundTruth, Ints
 @dataclass(frozen=True)
 class Scored:
     truth: GroundTruth
-    found: Detections
+    detections: Detections
     matches: Matches
 
     @classmethod
-    def of(cls, truth: GroundTruth, found: Detections) -> Self:
-        return cls(truth, found, match(truth, found))
+    def of(cls, truth: GroundTruth, detections: Detections) -> Self:
+        return cls(truth, detections, match(truth, detections))
 
     def __len__(self) -> int:
-        return len(self.found)
+        return len(self.detections)
 
     def __getitem__(self, rows: Ints | Bools | slice) -> Self:
         """Matching is greedy by score, so the verdicts stay true when the weakest rows are left out."""
         matches = Matches(self.matches.hit[rows], self.matches.ignored[rows])
-        return type(self)(self.truth, self.found[rows], matches)
+        return type(self)(self.truth, self.detections[rows], matches)
 
     @property
     def right(self) -> Bools:
@@ -36,7 +36,7 @@ class Scored:
 
     @cached_property
     def ranking(self) -> Ranking:
-        return Ranking.of(self.truth, self.found)
+        return Ranking.of(self.truth, self.detections)
 
     @cached_property
     def ap(self) -> float:
@@ -48,4 +48,4 @@ class Scored:
     def ranked(self) -> Self:
         """The rows that are either right or wrong at IoU 0.5, best score first."""
         rows = np.flatnonzero(~self.matches.ignored[:, 0])
-        return self[rows[np.argsort(-self.found.score[rows], kind="stable")]]
+        return self[rows[np.argsort(-self.detections.score[rows], kind="stable")]]

@@ -35,6 +35,7 @@ class Gain(msgspec.Struct, frozen=True):
 class StageShare(msgspec.Struct, frozen=True):
     name: str
     gain: float | None  # None for a stage that was tried and is not in the saved model
+    purpose: str = ""
 
 
 @dataclass(frozen=True)
@@ -155,7 +156,7 @@ def summarize(
         before=old.figures,
         after=new.figures if new else None,
         gain=gain,
-        verdict=_verdict(gain, before, new.scored.found, groups) if gain and new else None,
+        verdict=_verdict(gain, before, new.scored.detections, groups) if gain and new else None,
         held_out=held_out or validated is not None,
         stages=validated.stages if validated else (),
         deployment=deployments(old.scored, new.scored if new else None, asked, seed)[0] if asked else None,
@@ -177,14 +178,14 @@ def _gain(before: Accuracy, after: Accuracy, draws: Floats, upside: float) -> Ga
     old, new, start = before.scored, after.scored, before.figures.AP or 0.0
     gain = at_equal_rows = (after.figures.AP or 0.0) - start
     if len(new) > len(old):
-        at_equal_rows = new[np.sort(np.argsort(-new.found.score, kind="stable")[: len(old)])].ap - start
+        at_equal_rows = new[np.sort(np.argsort(-new.detections.score, kind="stable")[: len(old)])].ap - start
     low, high = paired_interval(gain, draws) if len(old.truth.images) > 1 else (None, None)
     return Gain(gain, low, high and high + upside * max(high, 0), at_equal_rows)
 
 
 def _scores_rank(scored: Scored) -> bool:
     """False if the scores put right rows above wrong ones no more often than chance would."""
-    sample = scored.found[:: len(scored) // 20_000 + 1]
+    sample = scored.detections[:: len(scored) // 20_000 + 1]
     on_object = nearest(scored.truth, sample)[1] >= 0.5  # matching itself would favour the higher scores
     right, wrong = np.sort(sample.score[on_object]), np.sort(sample.score[~on_object])
     if not len(right) or not len(wrong):

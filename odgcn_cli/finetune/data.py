@@ -9,11 +9,11 @@ import numpy as np
 from odgcn_cli.errors import InputError
 from odgcn_cli.finetune.examples import Examples, find_examples
 from odgcn_cli.finetune.subsets import only_classes
-from odgcn_cli.formats.ade20k import is_ade20k, read_ade20k
-from odgcn_cli.formats.graph_file import read_graph
-from odgcn_cli.formats.graph_sources import carried_over
-from odgcn_cli.formats.ground_truth import find_data_yaml, read_ground_truth
-from odgcn_cli.formats.visual_genome import is_visual_genome, read_visual_genome
+from odgcn_cli.formats.ground_truth.reader import find_data_yaml, read_ground_truth
+from odgcn_cli.knowledge.ade20k import is_ade20k, read_ade20k
+from odgcn_cli.knowledge.graph_file import read_graph
+from odgcn_cli.knowledge.graph_sources import carried_over
+from odgcn_cli.knowledge.visual_genome import is_visual_genome, read_visual_genome
 from odgcn_cli.structures import GroundTruth
 
 TOP_CLASSES = 1000  # the smaller of the paper's two Visual Genome settings

@@ -16,8 +16,8 @@ from torch import Tensor
 from torchvision.transforms.functional import pil_to_tensor
 
 from odgcn_cli.errors import InputError
-from odgcn_cli.images import image_size, locate, open_image
-from odgcn_cli.progress import progress
+from odgcn_cli.formats.images import image_size, locate, open_image
+from odgcn_cli.runtime.progress import progress
 from odgcn_cli.structures import Bools, GroundTruth, Ints
 from odgcn_cli.structures.boxes import xywh_to_xyxy
 

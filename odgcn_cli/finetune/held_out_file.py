@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from odgcn_cli.outputs import replacing
+from odgcn_cli.runtime.outputs import replacing
 from odgcn_cli.structures import GroundTruth
 
 HELD_OUT_FILE = "held-out.json"

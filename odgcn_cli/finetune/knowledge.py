@@ -6,8 +6,8 @@ from pathlib import Path
 
 from graphs import KINDS, Graph, Kind, bundled_for, cooccurrence, relationships_from_boxes
 from odgcn_cli.errors import InputError
-from odgcn_cli.formats.graph_file import read_graph
-from odgcn_cli.formats.graph_sources import carried_over
+from odgcn_cli.knowledge.graph_file import read_graph
+from odgcn_cli.knowledge.graph_sources import carried_over
 from odgcn_cli.structures import GroundTruth
 
 MODULES = (*KINDS, "spatial")

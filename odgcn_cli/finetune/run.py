@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from graphs import Graph
 from hkrm.precision import fastest_dtype
-from odgcn_cli.detectors.finetuned import (
+from odgcn_cli.detectors.adapters.finetuned import (
     FILE_NAME,
     Description,
     is_finetuned,
@@ -24,7 +24,6 @@ from odgcn_cli.detectors.finetuned import (
     write_finetuned,
 )
 from odgcn_cli.detectors.loading import require
-from odgcn_cli.detectors.team import Team
 from odgcn_cli.errors import InputError
 from odgcn_cli.finetune import validation
 from odgcn_cli.finetune.data import Data
@@ -34,7 +33,8 @@ from odgcn_cli.finetune.knowledge import choose_graphs, parse_modules
 from odgcn_cli.finetune.recipe import Recipe, default_lr, default_size
 from odgcn_cli.finetune.start import Start, adapt, from_backbone, from_detector
 from odgcn_cli.finetune.trainer import Trainer
-from odgcn_cli.progress import progress
+from odgcn_cli.runtime.processes import ProcessGroup
+from odgcn_cli.runtime.progress import progress
 from odgcn_cli.structures import Detections, GroundTruth
 
 EPOCHS, MIN_STEPS = 12, 300  # the length of a run, where none is given
@@ -58,7 +58,7 @@ class Run:
     """Where it runs, and the command's options."""
 
     device: torch.device
-    team: Team
+    processes: ProcessGroup
     data: Data
     output: Path
     backbone: str | None
@@ -100,12 +100,12 @@ class Run:
         )
         recipe = self._recipe(len(train))
         dtype = fastest_dtype(self.device) if self.precision == "auto" else getattr(torch, self.precision)
-        trainer = Trainer(model, recipe, self.device, dtype, self.micro_batch, self.team)
+        trainer = Trainer(model, recipe, self.device, dtype, self.micro_batch, self.processes)
         settings = {"start": self.start, "data": _digest(train, graphs)} | msgspec.structs.asdict(recipe)
         seen = tuple(sorted({*start.seen, *train.fingerprints.tolist()}))
         description = Description(architecture, classes.ids, classes.names, 0, recipe.steps, settings, seen)
         self._resume(trainer, description)
-        if self.team.from_leader(trainer.step) != trainer.step:
+        if self.processes.from_leader(trainer.step) != trainer.step:
             raise InputError(f"To resume, every machine needs the same {self.output}: share it, or copy it.")
 
         rival = from_detector(self.baseline, classes) if self.baseline else start
@@ -114,7 +114,7 @@ class Run:
             held_out = validation.unseen(held_out, [*start.seen, *rival.seen], classes.names)
             before = self._before(rival, held_out)
             rival.model.cpu()
-            if self.data.test_images and self.team.leads:
+            if self.data.test_images and self.processes.leads:
                 write_held_out(self.output, held_out.truth)
         log.info(
             "%d images, %d classes, %d held out; %d steps of %d images on %s in %s.",
@@ -124,7 +124,7 @@ class Run:
         self._train(trainer, description, train, held_out)
         if not held_out:
             return None
-        after = validation.detect(model, classes.names, held_out, self.device, self.team)
+        after = validation.detect(model, classes.names, held_out, self.device, self.processes)
         if before is None:
             return Outcome(held_out.truth, (after,), f"These figures are the trained detector's. {NO_BEFORE}")
         note = f"Before is {self.baseline or self.start}; after is {self.output}."
@@ -133,7 +133,7 @@ class Run:
         return Outcome(held_out.truth, (before, after), note)
 
     def _recipe(self, images: int) -> Recipe:
-        batch_size = self.batch_size or 2 * self.team.size
+        batch_size = self.batch_size or 2 * self.processes.size
         steps = self.steps or max(MIN_STEPS, EPOCHS * images // batch_size)
         lr = self.lr or default_lr(self.preset, from_detector=bool(self.start))
         return Recipe(self.preset, steps, batch_size, lr, self.heads_only, self.seed)
@@ -161,7 +161,7 @@ class Run:
         known = validation.known_classes(held_out.truth, rival.names)
         unknown = np.flatnonzero(~known & (held_out.truth.class_counts() > 0))
         if not len(unknown):
-            return validation.detect(rival.model, rival.names, held_out, self.device, self.team)
+            return validation.detect(rival.model, rival.names, held_out, self.device, self.processes)
         example = held_out.truth.classes.names[unknown[0]]
         lack = f"has not learnt {len(unknown)} of the held-out classes, such as {example!r}"
         if self.baseline:
@@ -172,7 +172,7 @@ class Run:
     def _train(
         self, trainer: Trainer, description: Description, train: Examples, held_out: Examples | None
     ) -> None:
-        steps, leads = description.steps, self.team.leads
+        steps, leads = description.steps, self.processes.leads
         val_every, log_every = self.val_every or math.ceil(steps / 4), math.ceil(steps / 20)
         saved_at, recent = time.monotonic(), []
         if leads:
@@ -192,10 +192,10 @@ class Run:
                     write_finetuned(self.output, replace(description, step=trainer.step), trainer.state())
                     saved_at = time.monotonic()
                 if held_out and trainer.step % val_every == 0 and trainer.step < steps:
-                    found = validation.detect(
-                        trainer.model, description.class_names, held_out, self.device, self.team
+                    detections = validation.detect(
+                        trainer.model, description.class_names, held_out, self.device, self.processes
                     )
-                    ap = validation.average_precision(held_out.truth, found)
+                    ap = validation.average_precision(held_out.truth, detections)
                     log.info("Step %d of %d: held-out AP %.2f", trainer.step, steps, 100 * ap)
 
 

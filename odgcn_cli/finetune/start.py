@@ -12,9 +12,9 @@ from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.generalized_rcnn import GeneralizedRCNN
 
 from graphs import Graph, match_names
+from odgcn_cli.detectors.adapters.finetuned import Architecture, build, is_finetuned, load_described
+from odgcn_cli.detectors.adapters.torchvision_models import build_detector
 from odgcn_cli.detectors.classes import join_classes
-from odgcn_cli.detectors.finetuned import Architecture, build, is_finetuned, load_described
-from odgcn_cli.detectors.torchvision_models import build_detector
 from odgcn_cli.errors import InputError
 from odgcn_cli.structures import Classes
 

@@ -19,12 +19,12 @@ from torch.nn.parallel import DistributedDataParallel
 from torchvision.models.detection import FasterRCNN
 
 from hkrm.precision import mixed_precision
-from odgcn_cli.detectors.finetuned import WEIGHTS, under
-from odgcn_cli.detectors.team import Team
-from odgcn_cli.devices import fastest_layout
+from odgcn_cli.detectors.adapters.finetuned import WEIGHTS, under
 from odgcn_cli.errors import InputError
 from odgcn_cli.finetune.examples import Example, Examples, draws
 from odgcn_cli.finetune.recipe import Recipe
+from odgcn_cli.runtime.devices import fastest_layout
+from odgcn_cli.runtime.processes import ProcessGroup
 
 MAX_GRADIENT_NORM = 10.0
 STEPS_AHEAD = 4  # whose images are decoded meanwhile
@@ -38,15 +38,15 @@ class Trainer:
         device: torch.device,
         dtype: torch.dtype,
         pass_size: int | None,
-        team: Team,
+        processes: ProcessGroup,
     ) -> None:
         """`pass_size` images go through the network together; by default, a GPU's whole share."""
-        self.team = team
-        share, uneven = divmod(recipe.batch_size, self.team.size)
+        self.processes = processes
+        share, uneven = divmod(recipe.batch_size, self.processes.size)
         # A CPU gains nothing from a batch, and would compute the padding that makes its images one size.
         self.pass_size = pass_size or (1 if device.type == "cpu" else share)
         if uneven or share % self.pass_size:
-            multiple = self.team.size * (pass_size or 1)
+            multiple = self.processes.size * (pass_size or 1)
             raise InputError(
                 f"--batch-size must be a multiple of {multiple} (processes times --micro-batch)."
             )
@@ -61,7 +61,7 @@ class Trainer:
     def run(self, examples: Examples) -> Iterator[dict[str, float]]:
         """Take the remaining steps, and yield the losses of each."""
         network = self.model
-        if self.team.size > 1:
+        if self.processes.size > 1:
             # The team talks through the CPU. Gradients need the device's own backend: NCCL on a GPU.
             torch.get_device_module(self.device).set_device(self.device)
             group = distributed.new_group(backend=distributed.get_default_backend_for_device(self.device))
@@ -85,7 +85,7 @@ class Trainer:
             )  # two images are too few for its statistics
         passes, totals = len(batch) // self.pass_size, []
         for number in range(passes):
-            place = [self.recipe.seed, self.step, self.team.rank * passes + number]
+            place = [self.recipe.seed, self.step, self.processes.rank * passes + number]
             torch.manual_seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
             part = batch[number * self.pass_size : (number + 1) * self.pass_size]
             images = [pixels.to(self.device) / 255 for pixels, _ in part]
@@ -99,8 +99,8 @@ class Trainer:
                 stacked = torch.stack(list(losses.values())) / passes
                 self.scaler.scale(stacked.sum()).backward()
             totals.append(stacked.detach())
-        mean = torch.stack(totals).sum(0).cpu() / self.team.size
-        if self.team.size > 1:
+        mean = torch.stack(totals).sum(0).cpu() / self.processes.size
+        if self.processes.size > 1:
             distributed.all_reduce(mean)
         return dict(zip((name.removeprefix("loss_") for name in losses), mean.tolist(), strict=True))
 
@@ -121,12 +121,14 @@ class Trainer:
 
     def _batches(self, examples: Examples) -> Iterator[list[Example]]:
         """This process's share of each remaining step."""
-        size, share = self.recipe.batch_size, self.recipe.batch_size // self.team.size
+        size, share = self.recipe.batch_size, self.recipe.batch_size // self.processes.size
         stream = draws(len(examples), self.recipe.seed, self.step * size)
         waiting: deque[list[Future[Example]]] = deque()
         with ThreadPoolExecutor(min(8, 2 * share)) as pool:
             for _ in range(self.step, self.recipe.steps):
-                mine = list(islice(stream, size))[self.team.rank * share : (self.team.rank + 1) * share]
+                mine = list(islice(stream, size))[
+                    self.processes.rank * share : (self.processes.rank + 1) * share
+                ]
                 waiting.append([pool.submit(examples.load, *draw) for draw in mine])
                 if len(waiting) > STEPS_AHEAD:
                     yield [example.result() for example in waiting.popleft()]

@@ -10,13 +10,13 @@ from torchvision.models.detection import FasterRCNN
 
 from graphs import match_names
 from odgcn_cli.detectors.settings import FLOOR
-from odgcn_cli.detectors.team import Team
-from odgcn_cli.devices import fastest_layout
 from odgcn_cli.errors import InputError
 from odgcn_cli.evaluation.scored import Scored
 from odgcn_cli.finetune.examples import Examples
 from odgcn_cli.finetune.subsets import only_classes
-from odgcn_cli.progress import progress
+from odgcn_cli.runtime.devices import fastest_layout
+from odgcn_cli.runtime.processes import ProcessGroup
+from odgcn_cli.runtime.progress import progress
 from odgcn_cli.structures import Bools, Detections, GroundTruth, Ints
 from odgcn_cli.structures.boxes import xyxy_to_xywh
 
@@ -59,24 +59,28 @@ def _positions(truth: GroundTruth, names: Sequence[str]) -> Ints:
 
 @torch.no_grad()
 def detect(
-    model: FasterRCNN, names: Sequence[str], examples: Examples, device: torch.device, team: Team
+    model: FasterRCNN, names: Sequence[str], examples: Examples, device: torch.device, processes: ProcessGroup
 ) -> Detections:
     """In float32 and one image at a time, so that padding and rounding favour neither side."""
     model.to(device, memory_format=fastest_layout(device)).eval()
     model.roi_heads.score_thresh, model.roi_heads.detections_per_img = FLOOR, examples.truth.max_dets
     positions, parts = _positions(examples.truth, names), {}
     with progress("Validating", len(examples)) as advance:
-        for image in range(team.rank, len(examples), team.size):
+        for image in range(processes.rank, len(examples), processes.size):
             (output,) = model([examples.load(image)[0].to(device) / 255])
             xyxy, label, score = (output[key].cpu().numpy() for key in ("boxes", "labels", "scores"))
             parts[image] = Detections.of(
                 np.full(len(score), image), positions[label - 1], xyxy_to_xywh(xyxy), score
             )
-            advance(team.size, "")
-    parts = {image: part for share in team.from_leader(team.gather(parts)) for image, part in share.items()}
-    found = Detections.join([parts[image] for image in range(len(examples))])
-    return replace(found, source=np.arange(len(found)))[found.label >= 0]
+            advance(processes.size, "")
+    parts = {
+        image: part
+        for share in processes.from_leader(processes.gather(parts))
+        for image, part in share.items()
+    }
+    detections = Detections.join([parts[image] for image in range(len(examples))])
+    return replace(detections, row=np.arange(len(detections)))[detections.label >= 0]
 
 
-def average_precision(truth: GroundTruth, found: Detections) -> float:
-    return Scored.of(truth, found).ap
+def average_precision(truth: GroundTruth, detections: Detections) -> float:
+    return Scored.of(truth, detections).ap

@@ -6,8 +6,8 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from odgcn_cli.formats.file_names import as_text
 from odgcn_cli.structures import Id, Ints
-from odgcn_cli.structures.file_names import as_text
 
 Key = TypeVar("Key", bound=Hashable)
 

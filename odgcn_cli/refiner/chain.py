@@ -1,34 +1,20 @@
 """Stages in a row."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Self, Union
+from typing import TYPE_CHECKING, Self
 
 import msgspec
 import numpy as np
 
-from odgcn_cli.refiner.boxes import Boxes
-from odgcn_cli.refiner.calibrate import Calibrate
-from odgcn_cli.refiner.hkrm import HKRM
-from odgcn_cli.refiner.nms import NMS
-from odgcn_cli.refiner.odgcn import ODGCN
-from odgcn_cli.refiner.priors import Priors
-from odgcn_cli.refiner.relabel import Relabel
-from odgcn_cli.refiner.rescore import Rescore
+from odgcn_cli.refiner.features.priors import Priors
+from odgcn_cli.refiner.pipeline import AnyStage
 from odgcn_cli.refiner.score_scale import ScoreMap
-from odgcn_cli.refiner.stage import Context, Stage
+from odgcn_cli.refiner.stage import Context
 from odgcn_cli.structures import Detections, Floats, Ints
 from odgcn_cli.structures.arrays import run_starts
 
 if TYPE_CHECKING:
     from odgcn_cli.refiner.pixels.source import Pixels
-
-# In the order that they run.
-STAGES: tuple[type[Stage], ...] = (ODGCN, HKRM, Boxes, Rescore, Calibrate, Relabel, NMS)
-
-if TYPE_CHECKING:
-    AnyStage = Stage
-else:
-    AnyStage = Union[*STAGES]
 
 ROWS_AT_ONCE, CELLS_AT_ONCE = 16_000, 1_000_000  # a cell is one class in one image
 
@@ -38,15 +24,15 @@ class Chain(msgspec.Struct, frozen=True):
     stages: tuple[AnyStage, ...]
     scale: ScoreMap | None = None  # back to the detector's own scores
 
-    def apply(self, found: Detections, pixels: "Pixels | None") -> Detections:
+    def apply(self, detections: Detections, pixels: "Pixels | None") -> Detections:
         """Takes ranked rows and returns them ranked."""
         context = Context(self.priors, pixels)
         for stage in self.stages:
-            found = run(stage.apply, found, context)
-        return self.rescaled(found)
+            detections = run(stage.apply, detections, context)
+        return self.rescaled(detections)
 
-    def rescaled(self, found: Detections) -> Detections:
-        return self.scale.apply(found) if self.scale else found
+    def rescaled(self, detections: Detections) -> Detections:
+        return self.scale.apply(detections) if self.scale else detections
 
     def on_scale_of(self, given: Floats, refined: Floats) -> Self:
         """This chain, with a scale that takes `refined` scores back to those that they were made from."""
@@ -55,19 +41,21 @@ class Chain(msgspec.Struct, frozen=True):
         return msgspec.structs.replace(self, scale=scale)
 
 
-def ranked(found: Detections) -> Detections:
+def ranked(detections: Detections) -> Detections:
     """Sorted by image and then by falling score, as stages take their rows."""
-    return found[np.lexsort((-found.score, found.image))]
+    return detections[np.lexsort((-detections.score, detections.image))]
 
 
-def run(step: Callable[[Detections, Context], Detections], found: Detections, context: Context) -> Detections:
+def run(
+    step: Callable[[Detections, Context], Detections], detections: Detections, context: Context
+) -> Detections:
     """One stage's step, on ranked rows."""
     parts = []
-    for rows in blocks(found.image, len(context.priors.count)):
-        block = found[rows]
+    for rows in blocks(detections.image, len(context.priors.count)):
+        block = detections[rows]
         out = step(block, context)
         parts.append(out if out.score is block.score else ranked(out))
-    return parts[0] if len(parts) == 1 else Detections.join(parts or [found])
+    return parts[0] if len(parts) == 1 else Detections.join(parts or [detections])
 
 
 def blocks(sorted_images: Ints, classes: int) -> Iterator[slice]:

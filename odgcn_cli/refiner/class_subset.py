@@ -10,7 +10,7 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from odgcn_cli.refiner.relabel import room_for
+from odgcn_cli.refiner.stages.relabel import room_for
 from odgcn_cli.structures import Classes, Detections, GroundTruth, Ints
 from odgcn_cli.structures.arrays import rank_within
 
@@ -39,15 +39,18 @@ class ClassSubset(msgspec.Struct, frozen=True, dict=True):
         position[self.kept] = np.arange(len(self.kept))
         return position
 
-    def select(self, found: Detections) -> Detections:
+    def select(self, detections: Detections) -> Detections:
         """The rows to refine, with their classes numbered 0..K-1."""
-        label = self.position[found.label]
+        label = self.position[detections.label]
         if len(self.kept) < self.count:
-            alt_label = self.position[found.alt_label]
-            found = replace(
-                found, label=label, alt_label=alt_label, alt_score=found.alt_score * (alt_label >= 0)
+            alt_label = self.position[detections.alt_label]
+            detections = replace(
+                detections,
+                label=label,
+                alt_label=alt_label,
+                alt_score=detections.alt_score * (alt_label >= 0),
             )
-        return found if (label >= 0).all() else found[label >= 0]
+        return detections if (label >= 0).all() else detections[label >= 0]
 
     def select_truth(self, truth: GroundTruth) -> GroundTruth:
         def keys(old: Ints) -> Ints:
@@ -77,4 +80,4 @@ class ClassSubset(msgspec.Struct, frozen=True, dict=True):
             images, counts = np.unique(given.image, return_counts=True)
             place = rank_within(out.image, np.where(np.arange(len(out)) < len(passed), np.inf, out.score))
             out = out[place < room_for(counts)[np.searchsorted(images, out.image)]]
-        return out[np.argsort(out.source, kind="stable")]
+        return out[np.argsort(out.row, kind="stable")]

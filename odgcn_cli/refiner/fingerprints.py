@@ -32,9 +32,9 @@ class Fingerprints(msgspec.Struct, frozen=True, dict=True):
         check_shape("marks", self.marks, (len(self.fold), MARKS, 6))
 
     @classmethod
-    def of(cls, found: Detections, groups: Ints, fold_of_image: Ints) -> Self:
+    def of(cls, detections: Detections, groups: Ints, fold_of_image: Ints) -> Self:
         """From ranked rows."""
-        best = found[rank_within(found.image, found.score) < CANDIDATES]
+        best = detections[rank_within(detections.image, detections.score) < CANDIDATES]
         best = best[~_is_scenery(best, groups)]
         starts = run_starts(best.image)
         rows = starts[:-1, None] + np.arange(MARKS)
@@ -43,46 +43,50 @@ class Fingerprints(msgspec.Struct, frozen=True, dict=True):
         marks[there] = _as_marks(best[rows[there]])
         return cls(marks, fold_of_image[best.image[starts[:-1]]])
 
-    def folds_of(self, found: Detections) -> Ints:
+    def folds_of(self, detections: Detections) -> Ints:
         """For each ranked row, the fold of its image; -1 for an image that is not stored here."""
-        starts = run_starts(found.image)
-        return np.repeat(self._closest(found, starts, np.full(len(starts) - 1, -1), 1), np.diff(starts))
+        starts = run_starts(detections.image)
+        return np.repeat(self._closest(detections, starts, np.full(len(starts) - 1, -1), 1), np.diff(starts))
 
-    def _closest(self, found: Detections, starts: Ints, skipped_fold: Ints, fewest: int) -> Ints:
+    def _closest(self, detections: Detections, starts: Ints, skipped_fold: Ints, fewest: int) -> Ints:
         keys, order = self._index
         folds = np.full(len(starts) - 1, -1)
-        _search(_as_marks(found), starts, self.marks, self.fold, keys, order, skipped_fold, fewest, folds)
+        _search(
+            _as_marks(detections), starts, self.marks, self.fold, keys, order, skipped_fold, fewest, folds
+        )
         return folds
 
     @cached_property
     def _index(self) -> tuple[Floats, Ints]:
         leads = self.marks[:, :LEADS].reshape(-1, 6).astype(float)
-        keys = _key.py_func(leads[:, 5], np.abs(leads[:, :4]).sum(axis=1))  # type: ignore[attr-defined]
+        keys = _key.py_func(leads[:, 5], np.abs(leads[:, :4]).sum(axis=1))
         order = np.argsort(keys)[: np.isfinite(keys).sum()]
         return keys[order], order
 
 
-def twins(found: Detections, images: int) -> tuple[Ints, Ints]:
+def twins(detections: Detections, images: int) -> tuple[Ints, Ints]:
     """Pairs of images whose ranked rows agree, as those of two copies of a picture do."""
-    own, starts = np.arange(images), run_starts(found.image)
-    image = found.image[starts[:-1]]
-    twin = Fingerprints.of(found, own, own)._closest(found, starts, image, TWIN_MARKS)
+    own, starts = np.arange(images), run_starts(detections.image)
+    image = detections.image[starts[:-1]]
+    twin = Fingerprints.of(detections, own, own)._closest(detections, starts, image, TWIN_MARKS)
     return image[twin >= 0], twin[twin >= 0]
 
 
-def _as_marks(found: Detections) -> Floats:
-    return np.column_stack([found.xyxy, found.score, found.label]).astype(np.float32)
+def _as_marks(detections: Detections) -> Floats:
+    return np.column_stack([detections.xyxy, detections.score, detections.label]).astype(np.float32)
 
 
-def _is_scenery(found: Detections, groups: Ints) -> Bools:
+def _is_scenery(detections: Detections, groups: Ints) -> Bools:
     """The rows whose box recurs in unrelated images, as a parked car's does before a fixed camera."""
-    images = np.unique(found.image)
+    images = np.unique(detections.image)
     images = images[np.unique(groups[images], return_index=True)[1]]
     images = np.random.default_rng(0).permutation(images)[:REFERENCE_GROUPS]
-    others = found[np.isin(found.image, images)]
-    pairs = overlapping_pairs(found.label, found.xywh, others.label, others.xywh, min_iou=SCENERY_IOU)
+    others = detections[np.isin(detections.image, images)]
+    pairs = overlapping_pairs(
+        detections.label, detections.xywh, others.label, others.xywh, min_iou=SCENERY_IOU
+    )
     rows = np.unique(pairs.query * len(groups) + others.image[pairs.box]) // len(groups)
-    return np.bincount(rows, minlength=len(found)) >= max(SCENERY_GROUPS, SCENERY_SHARE * len(images))
+    return np.bincount(rows, minlength=len(detections)) >= max(SCENERY_GROUPS, SCENERY_SHARE * len(images))
 
 
 @inline

@@ -1,22 +1,17 @@
 """From rows and their labels to a model, and to its held-out output."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-import graphs
 from odgcn_cli.evaluation.summary import StageShare, Validated
-from odgcn_cli.refiner.chain import STAGES, Chain
+from odgcn_cli.refiner.chain import Chain
 from odgcn_cli.refiner.class_subset import ClassSubset
 from odgcn_cli.refiner.fingerprints import Fingerprints
 from odgcn_cli.refiner.model import Model
-from odgcn_cli.refiner.stage import Options
+from odgcn_cli.refiner.pipeline import Pipeline
 from odgcn_cli.refiner.validation.cross_validation import CrossValidator
-from odgcn_cli.structures import Detections, Floats, GroundTruth
-
-if TYPE_CHECKING:
-    from odgcn_cli.refiner.pixels.source import Pixels
+from odgcn_cli.structures import Detections, Floats
 
 # What a refiner usually gains on a small set, and how much that varies, as fractions of AP. A measured loss
 # is weighed against this, as on a hundred images the measurement is mostly noise.
@@ -32,29 +27,30 @@ class Fitted:
     validated: Validated
 
 
-def fit_model(
-    truth: GroundTruth,
-    found: Detections,
-    classes: ClassSubset,
-    options: Options,
-    graph: graphs.Graph | None = None,
-    pixels: "Pixels | None" = None,
-) -> Fitted:
-    """`truth` and the ranked `found` are of `classes` alone, and in the same coordinates."""
-    kinds = [kind for kind in STAGES if kind.suits(options, pixels is not None)]
-    validation = CrossValidator(truth, found, kinds, options, graph, pixels).run(1 if pixels else None)
+def fit_model(validator: CrossValidator, classes: ClassSubset, pipeline: Pipeline) -> Fitted:
+    """The validator's rows and labels are of `classes` alone."""
+    truth, known = validator.truth, validator.detections
+    validation = validator.run(1 if validator.pixels else None)  # those fits are slow
     chain, repeat, draws = validation.chain, validation.repeat, validation.gain_draws
-    chains, known = repeat.chains, found
-    if options.method == "auto" and not (chain.stages and _worth_using(sum(repeat.shares), draws)):
-        chain, chains, known = Chain(chain.priors, ()), (), found[:0]
-    fingerprints = Fingerprints.of(known, truth.images.groups, repeat.fold)
-    saved = {type(stage) for stage in chain.stages}
-    shares = (
-        StageShare(k.name(), s if k in saved else None) for k, s in zip(kinds, repeat.shares, strict=True)
+    chains = repeat.chains
+    if pipeline.method == "auto" and not (chain.stages and _worth_using(sum(repeat.shares), draws)):
+        chain, chains, known = Chain(chain.priors, ()), (), known[:0]
+    model = Model(
+        classes=classes,
+        chain=chain,
+        fold_chains=chains,
+        fingerprints=Fingerprints.of(known, truth.images.groups, repeat.fold),
+        scores_only=pipeline.scores_only,
+        uses_sizes=known.image_sizes is not None,
+        extra={name: column.shape[1:] for name, column in known.extra.items()},
     )
-    model = Model(classes, chain, chains, fingerprints, options.scores_only)
+    saved = {type(stage) for stage in chain.stages}
+    shares = tuple(
+        StageShare(step.kind.name(), share if step.kind in saved else None, step.kind.purpose)
+        for step, share in zip(validator.steps, repeat.shares, strict=True)
+    )
     upside = float(np.interp(np.log(truth.class_counts().sum()), np.log(OBJECTS), UPSIDE))
-    return Fitted(model, repeat.held_out, Validated(tuple(shares), draws, upside))
+    return Fitted(model, repeat.held_out, Validated(shares, draws, upside))
 
 
 def _worth_using(gain: float, draws: Floats) -> bool:

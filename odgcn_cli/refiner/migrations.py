@@ -4,7 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from odgcn_cli.refiner.stages.hkrm import COLUMNS
+
 Data = dict[str, Any]
+NEW_IN_VERSION_2: dict[str, Data] = {"boxes": {"moved_rows": 40}, "rescore": {"linear": {}}}
 
 
 def migrate(stored: Data, version: int) -> Data:
@@ -16,11 +19,17 @@ def migrate(stored: Data, version: int) -> Data:
 def _from_version_1(stored: Data) -> None:
     """It refined every class, kept scores on a scale of its own, and knew no image sizes."""
     model, classes = stored["model"], len(stored["classes"]["ids"])
+    stored["convention"] = stored.pop("reading")
     model["classes"] = {"count": classes, "kept": np.arange(classes, dtype=np.int64)}
     for chain in (model["chain"], *model["fold_chains"]):
         chain["priors"]["image_sides"] = (np.empty(0), np.empty(0))
         for stage in chain["stages"]:
-            if stage["stage"] == "boxes":
-                stage["moved_rows"] = 40
-            if stage["stage"] == "rescore":
-                stage["linear"] = {}
+            stage |= NEW_IN_VERSION_2.get(stage["stage"], {})
+            for learner in (stage[key] for key in ("forest", "by_class") if key in stage):
+                learner["names"] = list(map(_feature_in_version_2, learner["names"]))
+
+
+def _feature_in_version_2(name: str) -> str:
+    if name.startswith("evidence_"):
+        return COLUMNS[int(name.removeprefix("evidence_"))]
+    return name.replace("company_", "cooccurrence_").replace("promise", "prior_logit")

@@ -23,7 +23,7 @@ THREADS = min(os.cpu_count() or 1, 4)  # past this, the writer cannot keep up
 
 @dataclass(frozen=True)
 class Refined:
-    found: Detections  # in the order of their sources
+    detections: Detections  # in the order of their input rows
     familiar: int  # images that the model was fitted on, and that got their held-out result
 
 
@@ -33,6 +33,10 @@ class Model(msgspec.Struct, frozen=True):
     fold_chains: tuple[Chain, ...]  # each fitted without the images of its fold
     fingerprints: Fingerprints
     scores_only: bool
+    uses_sizes: bool = False  # it was fitted on input that gave its images' sizes
+    extra: dict[
+        str, tuple[int, ...]
+    ] = {}  # the input's extra columns in training, and the shape of one row's
 
     def __post_init__(self) -> None:
         if not ((self.fingerprints.fold >= 0) & (self.fingerprints.fold < len(self.fold_chains))).all():
@@ -45,42 +49,49 @@ class Model(msgspec.Struct, frozen=True):
         """By fold, and last the one for new images, so that fold -1 finds it."""
         return (*self.fold_chains, self.chain)
 
-    def refine(self, found: Detections, pixels: "Pixels | None" = None) -> Refined:
+    def prepared(self, detections: Detections) -> Detections:
+        """The rows that the stages take, ranked, with the columns that they had in training."""
+        rows = ranked(self.classes.select(detections))
+        absent = {name: np.zeros((len(rows), *shape), np.float32) for name, shape in self.extra.items()}
+        extra = {name: rows.extra.get(name, zeros) for name, zeros in absent.items()}
+        return replace(rows, extra=extra, image_sizes=rows.image_sizes if self.uses_sizes else None)
+
+    def refine(self, detections: Detections, pixels: "Pixels | None" = None) -> Refined:
         """A few whole images. Rows of other classes than the model's, such as -1, come back as they are."""
-        rows = ranked(self.classes.select(found))
+        rows = self.prepared(detections)
         if not len(rows):
-            return Refined(found, 0)
+            return Refined(detections, 0)
         fold = self.fingerprints.folds_of(rows)
         if not (fold >= 0).any():
-            return Refined(self.classes.restore(self.chain.apply(rows, pixels), found), 0)
+            return Refined(self.classes.restore(self.chain.apply(rows, pixels), detections), 0)
         parts = [self.chains[k].apply(rows[fold == k], pixels).bare() for k in np.unique(fold)]
         familiar = len(np.unique(rows.image[fold >= 0]))
-        return Refined(self.classes.restore(Detections.join(parts), found), familiar)
+        return Refined(self.classes.restore(Detections.join(parts), detections), familiar)
 
-    def refine_all(self, found: Detections, pixels: "Pixels | None" = None) -> Iterator[Refined]:
+    def refine_all(self, detections: Detections, pixels: "Pixels | None" = None) -> Iterator[Refined]:
         """Any number of images, a block at a time. Rows stay in order if their images' rows lie together."""
-        together = bool((found.image[1:] >= found.image[:-1]).all())
+        together = bool((detections.image[1:] >= detections.image[:-1]).all())
         refined = self._in_threads(
-            found, None if together else np.argsort(found.image, kind="stable"), pixels
+            detections, None if together else np.argsort(detections.image, kind="stable"), pixels
         )
         if together or not (self.scores_only or not self.chain.stages):
             yield from refined
             return
-        score, familiar = np.empty(len(found)), 0
+        score, familiar = np.empty(len(detections)), 0
         for part in refined:
-            score[part.found.source] = part.found.score
+            score[part.detections.row] = part.detections.score
             familiar += part.familiar
-        yield Refined(replace(found, score=score), familiar)
+        yield Refined(replace(detections, score=score), familiar)
 
     def _in_threads(
-        self, found: Detections, order: Ints | None, pixels: "Pixels | None"
+        self, detections: Detections, order: Ints | None, pixels: "Pixels | None"
     ) -> Iterator[Refined]:
-        image = found.image if order is None else found.image[order]
+        image = detections.image if order is None else detections.image[order]
         with ThreadPoolExecutor(THREADS) as pool:
             waiting: deque[Future[Refined]] = deque()
             for rows in blocks(image, len(self.chain.priors.count)):
                 waiting.append(
-                    pool.submit(self.refine, found[rows if order is None else order[rows]], pixels)
+                    pool.submit(self.refine, detections[rows if order is None else order[rows]], pixels)
                 )
                 if len(waiting) > THREADS:  # so that finished blocks do not pile up
                     yield waiting.popleft().result()

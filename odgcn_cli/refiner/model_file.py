@@ -11,12 +11,12 @@ import numpy as np
 from odgcn_cli.detectors.settings import DetectorSettings
 from odgcn_cli.errors import InputError
 from odgcn_cli.evaluation.operating import ThresholdMap
-from odgcn_cli.formats import Reading
-from odgcn_cli.outputs import replacing
+from odgcn_cli.formats.detections.file_convention import FileConvention
 from odgcn_cli.refiner.migrations import migrate
 from odgcn_cli.refiner.model import Model
 from odgcn_cli.refiner.pixels.spec import BackboneSpec
 from odgcn_cli.refiner.score_scale import ScoreMap
+from odgcn_cli.runtime.outputs import replacing
 from odgcn_cli.structures import Classes
 
 SIGNATURE = b"\x89ODGCN\r\n"
@@ -30,7 +30,7 @@ class Stored(msgspec.Struct, frozen=True, kw_only=True):
 
     model: Model
     classes: Classes
-    reading: Reading
+    convention: FileConvention
     score_percentiles: tuple[float, ...]  # of the training rows, 0 to 100
     score_spread: float = 0.1  # how far the scores of two halves of the training images lay apart
     thresholds: ThresholdMap
@@ -39,7 +39,7 @@ class Stored(msgspec.Struct, frozen=True, kw_only=True):
     backbone: BackboneSpec | None = None  # None unless a stage looks at the images
 
     def __post_init__(self) -> None:
-        if not len(self.classes) == len(self.reading.class_ids) == self.model.classes.count:
+        if not len(self.classes) == len(self.convention.class_ids) == self.model.classes.count:
             raise ValueError("the parts disagree on the number of classes")
 
 

@@ -9,7 +9,7 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from odgcn_cli.refiner.logistic import logit, sigmoid
+from odgcn_cli.refiner.learners.logistic import logit, sigmoid
 from odgcn_cli.structures import Bools, Detections, Floats
 from odgcn_cli.structures.arrays import check_shape
 
@@ -51,8 +51,8 @@ class ScoreMap(msgspec.Struct, frozen=True):
         """The map to the share of rows that are right: isotonic regression on bins of scores."""
         order = np.argsort(-scores, kind="stable")
         x, hits = logit(scores[order]), np.append(0, np.cumsum(right[order]))
-        edges = np.geomspace(1, len(x) + 1, BINS) // FEWEST_IN_A_BIN * FEWEST_IN_A_BIN
-        edges = np.unique(np.append(edges[edges < len(x) - FEWEST_IN_A_BIN], [0, len(x)]).astype(int))
+        cuts = np.geomspace(1, len(x) + 1, BINS) // FEWEST_IN_A_BIN * FEWEST_IN_A_BIN
+        edges = np.unique(np.append(cuts[cuts < len(x) - FEWEST_IN_A_BIN], [0, len(x)]).astype(int))
         while True:  # pool neighbouring bins that are out of order
             rate = (np.diff(hits[edges]) + 0.5) / (np.diff(edges) + 1)
             if not len(wrong := np.flatnonzero(np.diff(rate) >= 0)):
@@ -67,7 +67,7 @@ class ScoreMap(msgspec.Struct, frozen=True):
         new = np.maximum.accumulate(new[first] - LEAST_SLOPE * old) + LEAST_SLOPE * old
         return cls(old, np.minimum(new, TOP - SLOPE_NEAR_TOP * (old[-1] - old)))
 
-    def apply(self, found: Detections) -> Detections:
-        x = logit(found.score)
+    def apply(self, detections: Detections) -> Detections:
+        x = logit(detections.score)
         within = np.clip(x, self.old[0], self.old[-1])
-        return replace(found, score=sigmoid(np.interp(within, self.old, self.new) + x - within))
+        return replace(detections, score=sigmoid(np.interp(within, self.old, self.new) + x - within))

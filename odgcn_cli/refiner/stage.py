@@ -1,41 +1,19 @@
 """What a stage is, and what it is given."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import msgspec
 
-from graphs import Graph
-from odgcn_cli.refiner.priors import Priors
+from graphs import Graph, Kind
+from odgcn_cli.refiner.features.priors import Priors
 from odgcn_cli.structures import Detections, GroundTruth, Ints
 
 if TYPE_CHECKING:
     from odgcn_cli.refiner.pixels.source import Pixels
 
-Method = Literal["auto", "odgcn"]
-Pooling = Literal["max", "mean", "sum"]
-MODULES = ("attribute", "relationship", "spatial")
-
-
-@dataclass(frozen=True)
-class Options:
-    """The user's choices for training."""
-
-    method: Method = "auto"
-    scores_only: bool = False
-    without: tuple[str, ...] = ()  # stages that are not to be tried
-    fixed_boxes: bool = False  # rows carry masks or keypoints, which must stay with their boxes
-    unnamed: tuple[int, ...] = ()  # classes that the detector has no id for, so no row can be given them
-    nms_iou: float = 0.7
-    pooling: Pooling = "max"
-    graphs: tuple[Graph, ...] = ()  # over the data's own classes; each replaces the default of its kind
-    modules: tuple[str, ...] = MODULES
-    seed: int = 0
-
-    @property
-    def moves_boxes(self) -> bool:
-        return not (self.scores_only or self.fixed_boxes or "boxes" in self.without)
+Change = Literal["scores", "boxes", "rows"]
 
 
 @dataclass(frozen=True)
@@ -47,13 +25,14 @@ class Context:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainSet:
     """The training images: their labels, and their detections as the earlier stages left them."""
 
     truth: GroundTruth  # in the detections' own coordinates
-    found: Detections
+    detections: Detections
     context: Context
-    options: Options
+    graphs: Mapping[Kind, Graph] = field(default_factory=dict)  # those that need no counting
+    seed: int = 0
 
 
 @dataclass(frozen=True)
@@ -70,36 +49,41 @@ class Stage(msgspec.Struct, frozen=True, dict=True, tag_field="stage", tag=str.l
     Rows arrive sorted by image and then by falling score, and may leave in any order.
     """
 
-    can_change_only_scores: ClassVar[bool] = False
-    adds_rows: ClassVar[bool] = False
+    purpose: ClassVar[str]  # a few words, for the report
+    changes: ClassVar[Change] = "scores"  # what it must be allowed to change
     needs_pixels: ClassVar[bool] = False
-    methods: ClassVar[tuple[Method, ...]] = ("auto",)
+    needs_calibration: ClassVar[bool] = False  # it takes scores to be match rates
+    calibrates: ClassVar[bool] = False
+    adds_rows: ClassVar[bool] = False
 
     @classmethod
     def name(cls) -> str:
         return cls.__name__.lower()
 
     @classmethod
-    def suits(cls, options: Options, has_pixels: bool) -> bool:
-        allowed = cls.name() not in options.without and (
-            cls.can_change_only_scores or not options.scores_only
-        )
-        return allowed and options.method in cls.methods and (has_pixels or not cls.needs_pixels)
-
-    @classmethod
-    def fit(cls, lesson: Lesson) -> Self | None:
-        """None if the lesson shows no use for the stage."""
+    def fit(cls, train_set: TrainSet, *args: Any, **parameters: Any) -> Self | None:
+        """Its keywords are the stage's parameters. None if the images show no use for the stage."""
         raise NotImplementedError
 
-    def apply(self, found: Detections, context: Context) -> Detections:
+    def apply(self, detections: Detections, context: Context) -> Detections:
         raise NotImplementedError
 
-    def rehearse(self, found: Detections, context: Context, groups: Ints) -> Detections:
+    def transform_out_of_fold(self, detections: Detections, context: Context, groups: Ints) -> Detections:
         """The output on the stage's own training images, which the next stage learns from."""
-        return self.apply(found, context)
+        return self.apply(detections, context)
 
     def explain(
-        self, found: Detections, context: Context, names: Sequence[str]
+        self, detections: Detections, context: Context, names: Sequence[str]
     ) -> dict[tuple[int, int], list[Reason]]:
-        """For one image, the evidence behind each output row, by the row's source and label."""
+        """For one image, the evidence behind each output row, by its input row and label."""
         return {}
+
+
+class Step:
+    """A stage that is yet to be fitted, with its parameters."""
+
+    def __init__(self, kind: type[Stage], **parameters: Any) -> None:
+        self.kind, self.parameters = kind, parameters
+
+    def fit(self, train_set: TrainSet) -> Stage | None:
+        return self.kind.fit(train_set, **self.parameters)

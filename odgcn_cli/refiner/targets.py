@@ -6,9 +6,9 @@ from odgcn_cli.evaluation.matching import IOU_THRESHOLDS, match
 from odgcn_cli.structures import Detections, Floats, GroundTruth, Ints
 
 
-def match_rate(truth: GroundTruth, found: Detections) -> tuple[Floats, Floats]:
+def match_rate(truth: GroundTruth, detections: Detections) -> tuple[Floats, Floats]:
     """The share of COCO's IoU thresholds at which each row is a true positive, and at which it counts."""
-    matches = match(truth, found)
+    matches = match(truth, detections)
     counted = (~matches.ignored).sum(axis=1)
     return matches.hit.sum(axis=1) / np.maximum(counted, 1), counted / len(IOU_THRESHOLDS)
 

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from odgcn_cli.formats import Reading
-from odgcn_cli.refiner.trace import State, Step, Story
+from odgcn_cli.formats.detections.file_convention import FileConvention
+from odgcn_cli.refiner.explain.trace import State, Step, Story
 from odgcn_cli.report.terminal import printable
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def describe(stories: Sequence[Story], names: Sequence[str]) -> str:
         state = story.first or story.last
         assert state
         box = ", ".join(f"{value:.4g}" for value in state.xywh)
-        origin = f"row {story.source + 1:,}" if story.first else f"the box of row {story.source + 1:,}"
+        origin = f"row {story.row + 1:,}" if story.first else f"the box of row {story.row + 1:,}"
         lines += ["", f"{number}. {_change(story.first, story.last, names)}   {origin}, xywh [{box}]"]
         for step in story.steps:
             lines.append(f"   {step.stage:<9} {_step(step, names)}")
@@ -43,11 +43,13 @@ def describe(stories: Sequence[Story], names: Sequence[str]) -> str:
     return "\n".join(map(printable, lines))
 
 
-def picture(image: "Image", stories: Sequence[Story], names: Sequence[str], reading: Reading) -> "Image":
+def picture(
+    image: "Image", stories: Sequence[Story], names: Sequence[str], convention: FileConvention
+) -> "Image":
     """Before and after, numbered as in `describe`. Added rows share a box, and are amber."""
     from odgcn_cli.report.pictures import AMBER, BLUE, Box, side_by_side
 
-    coordinates = reading.coordinates(image.size)
+    coordinates = convention.coordinates(image.size)
 
     def boxes(states: list[State | None]) -> list[Box]:
         return [

@@ -11,7 +11,7 @@ import numpy as np
 from odgcn_cli.errors import InputError
 from odgcn_cli.evaluation.diagnostics import KINDS, error_kinds, missed, mistakes
 from odgcn_cli.evaluation.scored import Scored
-from odgcn_cli.images import locate, open_image
+from odgcn_cli.formats.images import locate, open_image
 from odgcn_cli.report.pictures import AMBER, GREEN, RED, Box, place_labels
 from odgcn_cli.structures.boxes import iou
 
@@ -89,13 +89,13 @@ def _picture(kept: list[Scored], image: int, name: str, path: Path) -> Picture:
 
 def _marks(scored: Scored, image: int) -> list[tuple[int, Box]]:
     """Each row and missed object of an image, with its class."""
-    truth, here = scored.truth, scored[scored.found.image == image]
+    truth, here = scored.truth, scored[scored.detections.image == image]
 
     def name(label: int) -> str:
         full = truth.classes.names[label]
         return full if len(full) <= LONGEST_NAME else f"{full[: LONGEST_NAME - 1]}…"
 
-    columns = (here.found.label, here.found.xywh, here.found.score, error_kinds(here))
+    columns = (here.detections.label, here.detections.xywh, here.detections.score, error_kinds(here))
     marks = [
         (label, Box(xywh, f"{name(label)} {score:.2f}{SUFFIX.get(KINDS[kind], '')}", RED if kind else GREEN))
         for label, xywh, score, kind in zip(*(column.tolist() for column in columns), strict=True)

@@ -1,16 +1,18 @@
 """Scored boxes, as columns.
 
-N: rows. K: class scores kept for a row. E: evidence columns.
+N: rows. K: class scores kept for a row. I: images.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from odgcn_cli.structures.arrays import Bools, Floats, Ints, check_shape
 from odgcn_cli.structures.boxes import xywh_to_xyxy
+
+COLUMNS = ("image", "label", "xywh", "score", "row", "source", "alt_label", "alt_score")
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,18 +23,13 @@ class Detections:
     label: Ints  # (N,)
     xywh: Floats  # (N, 4)
     score: Floats  # (N,) in 0..1
-    source: Ints  # (N,) the input row that this row is, or that it was added for
+    row: Ints  # (N,) the input row that this row is, or that it was added for
+    source: Ints  # (N,) which file, detector or view it came from
     alt_label: Ints  # (N, K) the classes of the row's `class_scores`, padded with -1
     alt_score: Floats  # (N, K) their probabilities, padded with 0
-    evidence: Floats  # (N, E) what a stage has found out about the row, for the stages after it
-
-    def __post_init__(self) -> None:
-        n = len(self.score)
-        for name in ("image", "label", "score", "source"):
-            check_shape(name, getattr(self, name), (n,))
-        check_shape("xywh", self.xywh, (n, 4))
-        check_shape("alt_label", self.alt_label, (n, self.alt_score.shape[-1]))
-        check_shape("evidence", self.evidence, (n, self.evidence.shape[-1]))
+    # What a detector or a stage knows of each row, (N,), or of each of its edges, (N, 4).
+    extra: dict[str, Floats] = field(default_factory=dict)
+    image_sizes: Floats | None = None  # (I, 2) width and height, where the input gives them
 
     @classmethod
     def of(
@@ -40,31 +37,41 @@ class Detections:
     ) -> Self:
         """Build from array-likes, as the rows 0..N-1 of an input."""
         n = len(score)
-        return cls(
+        detections = cls(
             image=np.asarray(image, np.int64),
             label=np.asarray(label, np.int64),
             xywh=np.asarray(xywh, np.float64).reshape(n, 4),
             score=np.asarray(score, np.float64),
-            source=np.arange(n),
+            row=np.arange(n),
+            source=np.zeros(n, np.uint8),
             alt_label=np.asarray(np.empty((n, 0)) if alt_label is None else alt_label, np.int64),
             alt_score=np.asarray(np.empty((n, 0)) if alt_score is None else alt_score, np.float64),
-            evidence=np.empty((n, 0), np.float32),
         )
+        for name in ("image", "label", "score"):
+            check_shape(name, getattr(detections, name), (n,))
+        check_shape("alt_label", detections.alt_label, (n, detections.alt_score.shape[-1]))
+        return detections
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
-        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in cls.__slots__))
+        """Parts that have the same columns, and one table of images."""
+        columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in COLUMNS}
+        extra = {name: np.concatenate([part.extra[name] for part in parts]) for name in parts[0].extra}
+        return cls(**columns, extra=extra, image_sizes=parts[0].image_sizes)
 
     def __len__(self) -> int:
         return len(self.score)
 
     def __getitem__(self, rows: Ints | Bools | slice) -> Self:
-        return type(self)(*(getattr(self, name)[rows] for name in self.__slots__))
+        columns = {name: getattr(self, name)[rows] for name in COLUMNS}
+        extra = {name: column[rows] for name, column in self.extra.items()}
+        return type(self)(**columns, extra=extra, image_sizes=self.image_sizes)
 
     def bare(self) -> Self:
         """Without the columns that only stages read."""
-        empty = {name: getattr(self, name)[:, :0].copy() for name in ("alt_label", "alt_score", "evidence")}
-        return replace(self, **empty)
+        return replace(
+            self, alt_label=self.alt_label[:, :0].copy(), alt_score=self.alt_score[:, :0].copy(), extra={}
+        )
 
     @property
     def xyxy(self) -> Floats:

@@ -1,18 +1,16 @@
 """The compiler settings, and the few inner functions, that all compiled loops share."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any
 
 from numba import njit
 
 from odgcn_cli.structures.arrays import Floats
 
-F = TypeVar("F", bound=Callable[..., object])
-
 inline = njit(inline="always", error_model="numpy")
 
 
-def kernel(function: F) -> F:
+def kernel(function: Callable[..., object]) -> Callable[..., Any]:
     """Compile on first use and keep the result on disk. Kernels release the GIL, so threads scale."""
     try:
         return njit(cache=True, nogil=True, error_model="numpy")(function)

@@ -10,13 +10,13 @@ import torch
 from PIL import ExifTags, Image
 
 from odgcn_cli.detectors import DetectorSettings, is_detector
+from odgcn_cli.detectors.adapters.ultralytics import UltralyticsDetector
 from odgcn_cli.detectors.classes import join_classes
-from odgcn_cli.detectors.interface import Found
+from odgcn_cli.detectors.interface import ImageDetections
 from odgcn_cli.detectors.journal import open_journal
 from odgcn_cli.detectors.specs import family_of
-from odgcn_cli.detectors.ultralytics import UltralyticsDetector
-from odgcn_cli.devices import pick_device
 from odgcn_cli.errors import InputError
+from odgcn_cli.runtime.devices import pick_device
 
 
 @pytest.fixture
@@ -86,7 +86,7 @@ def test_other_weights_under_one_name_start_afresh(cli, yolo_weights, pictures, 
 def test_a_second_run_leaves_the_first_ones_progress_alone(tiny, pictures, tmp_path, refused):
     settings = DetectorSettings(family="ultralytics", spec="other.pt")
     with open_journal(tmp_path / "refused.json.partial", settings) as journal:
-        journal.add(b"image", Found((1, 1), [], [], [], [], []))
+        journal.add(b"image", ImageDetections((1, 1), [], [], [], [], []))
         assert "Another run" in refused(tiny, pictures)
         assert b"image" in journal
 

@@ -94,11 +94,13 @@ def test_a_model_from_a_file_gets_rows_as_that_file_had_them(
     )
 
     assert "name the detector" in refused(pictures, "--model", model)
-    found, expected = detect(tiny, pictures, "--model", model, "--max-boxes", 6), refine(rows, model)
+    detections, expected = detect(tiny, pictures, "--model", model, "--max-boxes", 6), refine(rows, model)
     assert "has no settings" in detect.err
-    assert [row["category_id"] for row in found] == [row["category_id"] for row in expected]
+    assert [row["category_id"] for row in detections] == [row["category_id"] for row in expected]
     for key in ("bbox", "score"):
-        np.testing.assert_allclose([row[key] for row in found], [row[key] for row in expected], atol=1e-6)
+        np.testing.assert_allclose(
+            [row[key] for row in detections], [row[key] for row in expected], atol=1e-6
+        )
 
 
 def test_a_missing_backbone_stops_a_run_before_it_detects(

@@ -45,13 +45,13 @@ def awkward(draw):
     truth = make_truth(image, label, xywh, crowd, n_images=n_images, names="abc"[:n_classes])
     of = rng.integers(n_objects, size=n_rows)
     stray = rng.random(n_rows) < 0.2
-    found = Detections.of(
+    detections = Detections.of(
         np.where(stray, rng.integers(n_images, size=n_rows), image[of]),
         np.where(stray, rng.integers(n_classes, size=n_rows), label[of]),
         xywh[of] + rng.choice([0, 0, 0, 4, -4, 8], (n_rows, 4)),
         rng.integers(6, size=n_rows) / 5,
     )
-    return truth, found
+    return truth, detections
 
 
 def federate(truth, seed=0):
@@ -105,21 +105,21 @@ def as_coco(truth):
     return {"info": {}, "images": images, "categories": categories, "annotations": annotations}
 
 
-def as_results(truth, found):
-    columns = (found.image, found.label, found.xywh, found.score)
+def as_results(truth, detections):
+    columns = (detections.image, detections.label, detections.xywh, detections.score)
     return [
         {"image_id": truth.images.ids[i], "category_id": truth.classes.ids[c], "bbox": box, "score": score}
         for i, c, box, score in zip(*(column.tolist() for column in columns), strict=True)
     ]
 
 
-def pycocotools(truth, found, max_dets=(1, 10, 100)):
+def pycocotools(truth, detections, max_dets=(1, 10, 100)):
     """The evaluator, after it has run."""
     with redirect_stdout(io.StringIO()):
         labelled = COCO()
         labelled.dataset = as_coco(truth)
         labelled.createIndex()
-        results = labelled.loadRes(as_results(truth, found)) if len(found) else COCO()
+        results = labelled.loadRes(as_results(truth, detections)) if len(detections) else COCO()
         evaluator = COCOeval(labelled, results, "bbox")
         evaluator.params.maxDets = list(max_dets)
         evaluator.evaluate()

@@ -14,9 +14,9 @@ from tests.evaluation.cases import awkward, defined, make_truth, pycocotools, si
 
 @given(awkward())
 def test_class_ap_is_pycocotools(case):
-    truth, found = case
-    expected = pycocotools(truth, found, [100]).eval["precision"][..., 0, 0].mean(axis=(0, 1))
-    ap = accuracy(truth, found).class_ap.mean(axis=1)
+    truth, detections = case
+    expected = pycocotools(truth, detections, [100]).eval["precision"][..., 0, 0].mean(axis=(0, 1))
+    ap = accuracy(truth, detections).class_ap.mean(axis=1)
     assert np.nan_to_num(ap, nan=-1) == pytest.approx(expected, abs=1e-9)
 
 
@@ -28,19 +28,19 @@ def test_the_precision_curve_is_pycocotools(case):
 
 @given(awkward())
 def test_a_draw_is_pycocotools_on_the_repeated_images(case):
-    truth, found = case
+    truth, detections = case
     # Copies of an image interleave differently with other rows of the same score, so part those first.
-    found = replace(found, score=0.9 * found.score + np.arange(len(found)) / 10_000)
-    weights = resample(truth.images.groups, draws=2, seed=len(found))
-    for draw, ap in zip(weights.T, Scored.of(truth, found).resampled_ap(weights), strict=True):
+    detections = replace(detections, score=0.9 * detections.score + np.arange(len(detections)) / 10_000)
+    weights = resample(truth.images.groups, draws=2, seed=len(detections))
+    for draw, ap in zip(weights.T, Scored.of(truth, detections).resampled_ap(weights), strict=True):
         images = np.repeat(np.arange(len(draw)), draw)
         new, boxes = np.nonzero(images[:, None] == truth.image)
         part = truth[boxes]
         drawn = make_truth(
             new, part.label, part.xywh, part.crowd, n_images=len(draw), names=truth.classes.names
         )
-        new, rows = np.nonzero(images[:, None] == found.image)
-        copies = Detections.of(new, found.label[rows], found.xywh[rows], found.score[rows])
+        new, rows = np.nonzero(images[:, None] == detections.image)
+        copies = Detections.of(new, detections.label[rows], detections.xywh[rows], detections.score[rows])
         expected = defined(pycocotools(drawn, copies, [100]).eval["precision"][..., 0, 0])
         assert np.isnan(ap) if expected is None else ap == pytest.approx(expected, abs=1e-9)
 

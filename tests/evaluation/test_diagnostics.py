@@ -15,8 +15,8 @@ def test_one_error_of_each_kind():
     cat, dog, crowd = [0, 0, 40, 40], [100, 0, 40, 40], [200, 200, 100, 100]
     truth = make_truth([0] * 3, [0, 1, 0], [cat, dog, crowd], [0, 0, 1], n_images=1, names=["cat", "dog"])
     boxes = [cat, dog, [120, 0, 40, 40], [1, 0, 40, 40], [300, 0, 40, 40], [210, 210, 20, 20]]
-    found = Detections.of([0] * 6, [0, 0, 1, 0, 0, 0], boxes, [0.9, 0.8, 0.7, 0.6, 0.5, 0.4])
-    diagnosis = diagnose(summarize(truth, found, threshold=0.1))
+    detections = Detections.of([0] * 6, [0, 0, 1, 0, 0, 0], boxes, [0.9, 0.8, 0.7, 0.6, 0.5, 0.4])
+    diagnosis = diagnose(summarize(truth, detections, threshold=0.1))
     assert tuple(KINDS[kind] for kind in error_kinds(diagnosis.kept[0])) == KINDS
     assert diagnosis.numbers.errors == {"before": dict.fromkeys([*KINDS, "missed"], 1)}
     assert missed(diagnosis.kept[0], 0).tolist() == [1]
@@ -26,7 +26,7 @@ def test_one_error_of_each_kind():
 def test_each_image_adds_up(case):
     scored = Scored.of(replace(case[0], cap=1000), case[1]).ranked()
     for image, total in enumerate(mistakes(scored)):
-        assert total == len(missed(scored, image)) + (~scored.right[scored.found.image == image]).sum()
+        assert total == len(missed(scored, image)) + (~scored.right[scored.detections.image == image]).sum()
 
 
 def test_errors_are_counted_on_as_many_rows_before_as_after():

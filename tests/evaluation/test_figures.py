@@ -31,17 +31,17 @@ def test_the_twelve_figures_are_pycocotools(case):
 def test_the_cap_follows_dense_scenes():
     xywh = [[12 * (n % 25), 12 * (n // 25), 10, 10] for n in range(250)]
     truth = make_truth([0] * 250, [0] * 250, xywh, n_images=1, names=["grain"])
-    found = Detections.of(truth.image, truth.label, xywh, np.linspace(0.9, 0.1, 250))
-    assert pytest.approx(41 / 101) == summarize(truth, found, max_dets=100).before.AP
-    figures = summarize(truth, found).to_dict()["before"]
+    detections = Detections.of(truth.image, truth.label, xywh, np.linspace(0.9, 0.1, 250))
+    assert pytest.approx(41 / 101) == summarize(truth, detections, max_dets=100).before.AP
+    figures = summarize(truth, detections).to_dict()["before"]
     assert [figures[name] for name in ("AP", "AR100", "AR1000", "APl")] == pytest.approx([1, 0.4, 1, None])
 
 
 @given(awkward())
 def test_the_cap_holds_on_both_sides(case):
-    truth, found = case
-    expected = defined(pycocotools(truth, found, [3]).eval["precision"][..., 0, 0])
-    summary = summarize(truth, found, found, max_dets=3)
+    truth, detections = case
+    expected = defined(pycocotools(truth, detections, [3]).eval["precision"][..., 0, 0])
+    summary = summarize(truth, detections, detections, max_dets=3)
     assert pytest.approx([expected, expected], abs=1e-9) == [summary.before.AP, summary.after.AP]
 
 
@@ -68,9 +68,9 @@ def lvis_figures(tmp_path_factory):
     case=awkward().filter(lambda case: len(case[1])), cap=st.sampled_from([7, 300]), seed=st.integers(0, 9)
 )
 def test_federated_figures_are_those_of_the_lvis_package(lvis_figures, case, cap, seed):
-    truth, found = federate(case[0], seed), case[1]
-    expected = lvis_figures(as_coco(truth), as_results(truth, found), cap)
-    figures = summarize(truth, found, max_dets=cap).before
+    truth, detections = federate(case[0], seed), case[1]
+    expected = lvis_figures(as_coco(truth), as_results(truth, detections), cap)
+    figures = summarize(truth, detections, max_dets=cap).before
     assert {name: getattr(figures, name) for name in expected} == pytest.approx(expected, abs=1e-9)
 
 

@@ -16,11 +16,11 @@ def fit_threshold_map(truth, before, after):
     return operating.fit_threshold_map(Scored.of(truth, before), Scored.of(truth, after))
 
 
-def counted_by_hand(found, threshold):
+def counted_by_hand(detections, threshold):
     """In `simulate`, the first half of the rows are the right ones."""
-    kept = found.score >= threshold
-    right = kept[: len(found) // 2].sum()
-    return right / kept.sum(), right / (len(found) // 2)
+    kept = detections.score >= threshold
+    right = kept[: len(detections) // 2].sum()
+    return right / kept.sum(), right / (len(detections) // 2)
 
 
 def test_the_map_is_the_identity_when_scores_did_not_change():

@@ -9,15 +9,15 @@ import pytest
 from PIL import Image
 
 import graphs
-from odgcn_cli.detectors.finetuned import FILE_NAME, load_finetuned, read_finetuned
+from odgcn_cli.detectors.adapters.finetuned import FILE_NAME, load_finetuned, read_finetuned
 from odgcn_cli.finetune.data import Data
 from odgcn_cli.finetune.examples import draws, find_examples
 from odgcn_cli.finetune.held_out_file import HELD_OUT_FILE, write_held_out
 from odgcn_cli.finetune.knowledge import choose_graphs, parse_modules
 from odgcn_cli.finetune.subsets import only_classes
-from odgcn_cli.formats import read_ground_truth
-from odgcn_cli.formats.ade20k import read_ade20k
-from odgcn_cli.formats.visual_genome import read_visual_genome
+from odgcn_cli.formats.ground_truth.reader import read_ground_truth
+from odgcn_cli.knowledge.ade20k import read_ade20k
+from odgcn_cli.knowledge.visual_genome import read_visual_genome
 
 
 def blank_images(truth, folder):

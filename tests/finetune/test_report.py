@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from odgcn_cli.detectors.finetuned import read_finetuned
+from odgcn_cli.detectors.adapters.finetuned import read_finetuned
 
 
 def test_before_and_after_are_what_detect_and_eval_give(cli, arguments, shapes, trained, tmp_path):

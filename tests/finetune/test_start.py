@@ -5,7 +5,7 @@ from safetensors.torch import load_file, save_file
 from torchvision.models import get_model
 
 from graphs import bundled_for
-from odgcn_cli.detectors.finetuned import FILE_NAME, load_finetuned
+from odgcn_cli.detectors.adapters.finetuned import FILE_NAME, load_finetuned
 from odgcn_cli.errors import InputError
 from odgcn_cli.finetune.start import adapt, from_backbone, from_detector
 from odgcn_cli.structures import Classes

@@ -10,13 +10,13 @@ import pytest
 import torch
 
 from graphs import bundled_for
-from odgcn_cli.detectors.finetuned import FILE_NAME, is_finetuned, read_finetuned
-from odgcn_cli.detectors.team import ALONE
+from odgcn_cli.detectors.adapters.finetuned import FILE_NAME, is_finetuned, read_finetuned
 from odgcn_cli.finetune import run
 from odgcn_cli.finetune.data import Data
 from odgcn_cli.finetune.recipe import Recipe
 from odgcn_cli.finetune.start import adapt, from_backbone
 from odgcn_cli.finetune.trainer import Trainer
+from odgcn_cli.runtime.processes import ALONE
 
 CPU = torch.device("cpu")
 
@@ -36,15 +36,15 @@ def trainer_and_examples(shapes, backbone, pass_size=None, heads_only=False):
 
 
 def test_hkrm_learns_four_images_and_detect_runs_it(cli, arguments, trained, shapes, tmp_path):
-    folder, found, truth = tmp_path / "hkrm", tmp_path / "found.json", shapes / "train.json"
+    folder, detections, truth = tmp_path / "hkrm", tmp_path / "found.json", shapes / "train.json"
     outcome = cli(*arguments(folder, "--from", trained, "--steps", 10))
     assert outcome.status == 0
     assert "edges" in outcome.err and "AP" not in outcome.out + outcome.err
     assert weights(folder)["model.roi_heads.box_predictor.cls_context.weight"].any()
     assert not any(name.startswith("optimiser") for name in weights(folder))
 
-    assert cli("detect", folder, shapes / "images", "--gt", truth, "-o", found).status == 0
-    assert cli("eval", found, "--gt", truth, "--json", tmp_path / "ap.json").status == 0
+    assert cli("detect", folder, shapes / "images", "--gt", truth, "-o", detections).status == 0
+    assert cli("eval", detections, "--gt", truth, "--json", tmp_path / "ap.json").status == 0
     assert json.loads((tmp_path / "ap.json").read_text())["before"]["AP50"] >= 0.3
 
 

@@ -5,7 +5,10 @@ import json
 import random
 from functools import cache
 
-from odgcn_cli.formats import Stated, align, read_detections, read_ground_truth
+from odgcn_cli.alignment.aligned import align
+from odgcn_cli.alignment.stated import Stated
+from odgcn_cli.formats.detections.reader import read_detections
+from odgcn_cli.formats.ground_truth.reader import read_ground_truth
 
 
 def fixture_truth():

@@ -3,7 +3,9 @@ import gzip
 import pytest
 
 from odgcn_cli.errors import InputError
-from odgcn_cli.formats import limits, read_detections, read_ground_truth
+from odgcn_cli.formats import limits
+from odgcn_cli.formats.detections.reader import read_detections
+from odgcn_cli.formats.ground_truth.reader import read_ground_truth
 from tests.formats.samples import aligned, changed, fixture_rows, fixture_truth, save
 
 

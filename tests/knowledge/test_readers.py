@@ -6,11 +6,11 @@ import pytest
 
 import graphs
 from odgcn_cli.errors import InputError
-from odgcn_cli.formats import visual_genome
-from odgcn_cli.formats.ade20k import read_ade20k
-from odgcn_cli.formats.attribute_table import read_attribute_table
-from odgcn_cli.formats.graph_file import read_graph, write_graph
-from odgcn_cli.formats.visual_genome import count_attributes, count_relationships, read_visual_genome
+from odgcn_cli.knowledge import visual_genome
+from odgcn_cli.knowledge.ade20k import read_ade20k
+from odgcn_cli.knowledge.attribute_table import read_attribute_table
+from odgcn_cli.knowledge.graph_file import read_graph, write_graph
+from odgcn_cli.knowledge.visual_genome import count_attributes, count_relationships, read_visual_genome
 
 
 def write_genome(folder, version):

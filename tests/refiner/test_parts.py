@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from pycocotools import mask
 from torchvision.ops import batched_nms
 
-from odgcn_cli.refiner.boxes import edge_errors, shifted
-from odgcn_cli.refiner.forest import Forest, Growth
-from odgcn_cli.refiner.nms import survivors
+from odgcn_cli.refiner.learners.forest import Forest, TreeParams
+from odgcn_cli.refiner.stages.boxes import edge_errors, shifted
+from odgcn_cli.refiner.stages.nms import survivors
 from odgcn_cli.refiner.targets import thin
 from odgcn_cli.structures.arrays import pairs_with_equal_key, rank_within
 from odgcn_cli.structures.boxes import iou, xywh_to_xyxy, xyxy_to_xywh
@@ -80,7 +80,7 @@ def test_the_forest_predicts_as_lightgbm_does(monkeypatch, rows):
     monkeypatch.setattr(lightgbm, "train", lambda *a, **k: boosters.append(train(*a, **k)) or boosters[-1])
     table = np.random.default_rng(0).normal(size=(3, rows)).astype(np.float32).round(1)
     features, target = dict(zip("abc", table, strict=True)), (table[0] * table[1] > 0).astype(float)
-    growth = Growth(trees=20, leaves=8, rate=0.3, l2=1, feature_share=1, random_cuts=False)
+    growth = TreeParams(trees=20, leaves=8, rate=0.3, l2=1, feature_share=1, random_cuts=False)
     forest = Forest.fit(features, target, np.ones(rows), np.zeros(rows), "cross_entropy", growth, seed=0)
     predicted = forest.predict(features)
     np.testing.assert_allclose(predicted, boosters[0].predict(table.T, raw_score=True), atol=1e-5)

@@ -57,9 +57,9 @@ def test_a_gain_from_low_scored_rows_is_called_that(both_views):
 @settings(max_examples=15)
 @given(case=awkward())
 def test_any_result_can_be_shown(files, case):
-    truth, found = case
-    for after in (None, replace(found, score=found.score[::-1] / 2), found[:0]):
-        summary = summarize(truth, found, after, threshold=0.5)
+    truth, detections = case
+    for after in (None, replace(detections, score=detections.score[::-1] / 2), detections[:0]):
+        summary = summarize(truth, detections, after, threshold=0.5)
         page = render(summary, diagnose(summary), images=files / "images")
         assert f"{100 * summary.before.AP:.2f}" in page and ">None<" not in page and '"nan' not in page
 

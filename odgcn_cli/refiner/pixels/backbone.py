@@ -12,10 +12,10 @@ from torch import Tensor
 
 from hkrm.precision import fastest_dtype
 from odgcn_cli.detectors.interface import weights_digest
-from odgcn_cli.devices import pick_device
 from odgcn_cli.errors import InputError
 from odgcn_cli.refiner.pixels.encoders import load_encoder
 from odgcn_cli.refiner.pixels.spec import BackboneSpec
+from odgcn_cli.runtime.devices import pick_device
 
 _GPU = Lock()  # Apple's crashes if two threads call it at once
 

@@ -12,11 +12,11 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from odgcn_cli.errors import InputError
-from odgcn_cli.folders import cache_folder
-from odgcn_cli.images import open_image
-from odgcn_cli.outputs import replacing
+from odgcn_cli.formats.images import open_image
 from odgcn_cli.refiner.pixels.backbone import Backbone
 from odgcn_cli.refiner.pixels.regions import describe
+from odgcn_cli.runtime.folders import cache_folder
+from odgcn_cli.runtime.outputs import replacing
 from odgcn_cli.structures import Floats
 
 DEFAULT_GB = 20

@@ -13,20 +13,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from odgcn_cli.refiner.boxes import TYPICAL_ERROR, edge_errors, shifted
-from odgcn_cli.refiner.logistic import fit_linear
-from odgcn_cli.refiner.pixels.examples import MEMBERS, Examples, member_of
+from odgcn_cli.refiner.learners.logistic import fit_linear
+from odgcn_cli.refiner.pixels.examples import HEADS, Examples, head_of
 from odgcn_cli.refiner.pixels.heads import (
     IMAGES_AT_ONCE,
-    Member,
-    Sight,
+    Head,
+    ProbeOutput,
+    pad_by_image,
     reason,
-    seating,
 )
 from odgcn_cli.refiner.pixels.networks import HIDDEN
 from odgcn_cli.refiner.pixels.regions import PROFILE
 from odgcn_cli.refiner.pixels.source import Pixels
-from odgcn_cli.refiner.stage import Lesson
+from odgcn_cli.refiner.stage import TrainSet
+from odgcn_cli.refiner.stages.boxes import TYPICAL_ERROR, edge_errors, shifted
 from odgcn_cli.refiner.targets import thresholds_passed
 from odgcn_cli.structures import Floats
 from odgcn_cli.structures.boxes import iou
@@ -44,52 +44,57 @@ _SEEDING = threading.Lock()
 
 @dataclass(frozen=True)
 class Fitted:
-    members: list[Member]
+    heads: list[Head]
     blend: Floats
     trust_in_edges: float
 
 
-def build(features: int, classes: int, graphs: Sequence[Floats], spatial: bool, seed: int) -> list[Member]:
+def build(features: int, classes: int, graphs: Sequence[Floats], spatial: bool, seed: int) -> list[Head]:
     # Layers draw their first weights from the one global generator, and folds are fitted side by side.
     with _SEEDING, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return [Member(features, classes, list(map(torch.tensor, graphs)), spatial) for _ in range(MEMBERS)]
+        return [Head(features, classes, list(map(torch.tensor, graphs)), spatial) for _ in range(HEADS)]
 
 
-def fit(lesson: Lesson, pixels: Pixels, graphs: Sequence[Floats], spatial: bool) -> Fitted | None:
-    rng = np.random.default_rng(lesson.options.seed)
-    images = rng.permutation(np.unique(lesson.found.image))[:MOST_IMAGES]
-    if len(np.unique(member_of(images, lesson.truth.images.groups))) < MEMBERS:
+def fit(train_set: TrainSet, pixels: Pixels, graphs: Sequence[Floats], spatial: bool) -> Fitted | None:
+    rng = np.random.default_rng(train_set.seed)
+    images = rng.permutation(np.unique(train_set.detections.image))[:MOST_IMAGES]
+    if len(np.unique(head_of(images, train_set.truth.images.groups))) < HEADS:
         return None
-    data = Examples(lesson, pixels, images)
+    data = Examples(train_set, pixels, images)
     if np.count_nonzero(data.rate) < 30:
         return None
-    features, classes = (data.rows.regions.shape[1] - 4 * PROFILE) // 2, len(lesson.truth.classes)
-    members = build(features, classes, graphs, spatial, lesson.options.seed)
+    features, classes = (data.rows.regions.shape[1] - 4 * PROFILE) // 2, len(train_set.truth.classes)
+    heads = build(features, classes, graphs, spatial, train_set.seed)
     effort = min(1.5, max(len(images) / FULL_SCHEDULE_IMAGES, 0.02) ** 0.6)
 
-    sample = data.rows.regions[:: len(data.found) // 5000 + 1, : 2 * features].float()
+    sample = data.rows.regions[:: len(data.detections) // 5000 + 1, : 2 * features].float()
     scale = sample.new_tensor([SUBJECT_SCALE, SURROUNDINGS_SCALE]).repeat_interleave(features)
-    for member in members:
-        member.probe.mean, member.probe.scale = sample.mean(0), scale / (sample.var(0).mean().sqrt() + 1e-6)
-    held_out = [data.tensor(np.flatnonzero(data.member == k)) for k in range(MEMBERS)]
-    for k, member in enumerate(members):
-        known = data.tensor(np.flatnonzero(data.object_member != k))
-        member.prototypes.fit(
-            member.probe.standardise(data.object_regions[known]), data.tensor(data.objects.label)[known]
+    for head in heads:
+        head.probe.mean, head.probe.scale = sample.mean(0), scale / (sample.var(0).mean().sqrt() + 1e-6)
+    held_out = [data.tensor(np.flatnonzero(data.head == k)) for k in range(HEADS)]
+    for k, head in enumerate(heads):
+        known = data.tensor(np.flatnonzero(data.object_head != k))
+        head.prototypes.fit(
+            head.probe.standardise(data.object_regions[known]), data.tensor(data.objects.label)[known]
         )
-        _fit_probe(member, data, k, effort, rng)
-        _fit_edges(member, data, k, effort, rng)
-    sights = [Sight.of(data.rows[rows], [member]) for rows, member in zip(held_out, members, strict=True)]
+        _fit_probe(head, data, k, effort, rng)
+        _fit_edges(head, data, k, effort, rng)
+    probe_outputs = [
+        ProbeOutput.of(data.rows[rows], [head]) for rows, head in zip(held_out, heads, strict=True)
+    ]
     order = torch.cat(held_out).argsort()
-    sight = Sight(
-        *(torch.cat([getattr(s, name) for s in sights])[order] for name in ("logits", "scalars", "edges"))
+    probed = ProbeOutput(
+        *(
+            torch.cat([getattr(s, name) for s in probe_outputs])[order]
+            for name in ("logits", "scalars", "edges")
+        )
     )
-    blend = fit_linear(sight.scalars.T.numpy(), data.rate, data.weight)
-    for k, member in enumerate(members):
-        _fit_reasoner(member, data, sight, blend, k, effort, rng)
-    _temper(members, data, sight, blend)
-    return Fitted(members, blend, _trust_in_edges(data, sight))
+    blend = fit_linear(probed.scalars.T.numpy(), data.rate, data.weight)
+    for k, head in enumerate(heads):
+        _fit_reasoner(head, data, probed, blend, k, effort, rng)
+    _temper(heads, data, probed, blend)
+    return Fitted(heads, blend, _trust_in_edges(data, probed))
 
 
 def _optimise(
@@ -115,16 +120,18 @@ def _optimise(
         rates.step()
 
 
-def _fit_probe(member: Member, data: Examples, k: int, effort: float, rng: np.random.Generator) -> None:
-    probe, objects, tensor = member.probe, len(data.objects), data.tensor
+def _fit_probe(head: Head, data: Examples, k: int, effort: float, rng: np.random.Generator) -> None:
+    probe, objects, tensor = head.probe, len(data.objects), data.tensor
     parts = (*data.object_regions.split(4096), *data.rows.regions.split(4096))
     inputs = torch.cat([probe.standardise(part).to(torch.bfloat16) for part in parts])
-    label, named = (tensor(np.append(data.objects.label, rest)) for rest in (data.under, data.found.label))
+    label, named = (
+        tensor(np.append(data.objects.label, rest)) for rest in (data.under, data.detections.label)
+    )
     own_fit = thresholds_passed(data.overlap)
     on_object, fit = (tensor(np.append(np.ones(objects), rest)) for rest in (data.on_object, own_fit))
     judged = tensor(np.append(np.zeros(objects), data.counts))
-    of_objects = data.object_rarity * (data.object_member != k)
-    of_rows = data.rarity * np.sqrt(data.found.score) * (data.member != k)
+    of_objects = data.object_rarity * (data.object_head != k)
+    of_rows = data.rarity * np.sqrt(data.detections.score) * (data.head != k)
     of_rows *= min(1, len(of_rows) / objects) * of_objects.sum() / (of_rows.sum() + 1e-9)
     # Drawing a new dropout mask for every step would take longer than the step.
     masks = [
@@ -147,71 +154,74 @@ def _fit_probe(member: Member, data: Examples, k: int, effort: float, rng: np.ra
     _optimise(probe, PROBE, effort, np.append(of_objects, of_rows), 256, rng, loss)
 
 
-def _fit_edges(member: Member, data: Examples, k: int, effort: float, rng: np.random.Generator) -> None:
-    error = data.tensor(edge_errors(data.found.xywh, data.objects.xywh[data.target]) / TYPICAL_ERROR)
-    chance = (data.overlap > 0.4) * (data.member != k) * np.sqrt(data.found.score * data.rarity)
+def _fit_edges(head: Head, data: Examples, k: int, effort: float, rng: np.random.Generator) -> None:
+    error = data.tensor(edge_errors(data.detections.xywh, data.objects.xywh[data.target]) / TYPICAL_ERROR)
+    chance = (data.overlap > 0.4) * (data.head != k) * np.sqrt(data.detections.score * data.rarity)
 
     def loss(i: Tensor) -> Tensor:  # Student's t, whose heavy tails excuse the wild misses
-        shift, log_doubt = data.rows[i].through(member.edges).unbind(2)
+        shift, log_doubt = data.rows[i].through(head.edges).unbind(2)
         return (log_doubt + 2 * torch.log1p(((shift - error[i]) / log_doubt.exp()) ** 2 / 3)).mean()
 
-    _optimise(member.edges, EDGES, effort, chance, 128, rng, loss)
+    _optimise(head.edges, EDGES, effort, chance, 128, rng, loss)
 
 
 def _fit_reasoner(
-    member: Member,
+    head: Head,
     data: Examples,
-    sight: Sight,
+    probed: ProbeOutput,
     blend: Floats,
     k: int,
     effort: float,
     rng: np.random.Generator,
 ) -> None:
-    seats, mask = seating(data.found.image)
-    blended, rate, weight = sight.blended(blend), data.tensor(data.rate), data.tensor(data.weight)
+    padded, mask = pad_by_image(data.detections.image)
+    blended, rate, weight = probed.blended(blend), data.tensor(data.rate), data.tensor(data.weight)
     under, on_object = data.tensor(data.under), data.tensor(data.on_object)
     true_class = under.where(on_object > 0.5, -1)
 
     def loss(i: Tensor) -> Tensor:
-        out, edge_loss = reason(member, data.rows, sight, blended, seats[i], mask[i], true_class)
-        rows = seats[i][mask[i]]
+        out, edge_loss = reason(head, data.rows, probed, blended, padded[i], mask[i], true_class)
+        rows = padded[i][mask[i]]
         matching = binary_cross_entropy_with_logits(blended[rows] + out[:, 0], rate[rows], weight[rows])
-        by_class = cross_entropy(sight.logits[rows] + out[:, 1:], under[rows], reduction="none")
+        by_class = cross_entropy(probed.logits[rows] + out[:, 1:], under[rows], reduction="none")
         return matching + 0.2 * (by_class * on_object[rows] * weight[rows]).mean() + edge_loss
 
-    chance = (data.member[seats[:, 0].numpy()] != k).astype(float)
-    _optimise(member.reasoner, REASONER, effort, chance, 16, rng, loss)
+    chance = (data.head[padded[:, 0].numpy()] != k).astype(float)
+    _optimise(head.reasoner, REASONER, effort, chance, 16, rng, loss)
 
 
 @torch.no_grad()
-def _temper(members: Sequence[Member], data: Examples, sight: Sight, blend: Floats) -> None:
+def _temper(heads: Sequence[Head], data: Examples, probed: ProbeOutput, blend: Floats) -> None:
     """Shrink the corrections to what they are worth on images that their reasoners did not see."""
-    seats, mask = seating(data.found.image)
-    blended, out = sight.blended(blend), sight.logits.new_zeros(len(data.found), 1 + sight.logits.shape[1])
-    for k, member in enumerate(members):
-        unseen = data.tensor(np.flatnonzero(data.member[seats[:, 0].numpy()] == k))
+    padded, mask = pad_by_image(data.detections.image)
+    blended, out = (
+        probed.blended(blend),
+        probed.logits.new_zeros(len(data.detections), 1 + probed.logits.shape[1]),
+    )
+    for k, head in enumerate(heads):
+        unseen = data.tensor(np.flatnonzero(data.head[padded[:, 0].numpy()] == k))
         for i in filter(len, unseen.split(IMAGES_AT_ONCE)):
-            out[seats[i][mask[i]]] = reason(member, data.rows, sight, blended, seats[i], mask[i])[0]
+            out[padded[i][mask[i]]] = reason(head, data.rows, probed, blended, padded[i], mask[i])[0]
     slopes = fit_linear(torch.stack([blended, out[:, 0]]).numpy(), data.rate, data.weight)
     # The class logits serve to find other classes, so they are judged where the detector named a wrong one.
     under = data.tensor(data.under)
-    weight = data.tensor(data.on_object * data.weight * (data.under != data.found.label))
+    weight = data.tensor(data.on_object * data.weight * (data.under != data.detections.label))
 
     def class_loss(share: float) -> float:
-        return float(cross_entropy(sight.logits + share * out[:, 1:], under, reduction="none") @ weight)
+        return float(cross_entropy(probed.logits + share * out[:, 1:], under, reduction="none") @ weight)
 
     class_share = min(SHARES, key=class_loss)
-    for member in members:
-        for weights in (member.reasoner.out.weight, member.reasoner.out.bias):
+    for head in heads:
+        for weights in (head.reasoner.out.weight, head.reasoner.out.bias):
             weights[0] *= np.clip(slopes[1] / slopes[0], 0, 1)
             weights[1:] *= class_share
 
 
-def _trust_in_edges(data: Examples, sight: Sight) -> float:
+def _trust_in_edges(data: Examples, probed: ProbeOutput) -> float:
     """The share of the proposed shifts that gives the best boxes, on images that the finders did not see."""
     rows = np.flatnonzero(data.rate > 0)
-    shift = sight.edges[..., 0].numpy()[rows] * TYPICAL_ERROR
-    xywh, true_xywh = data.found.xywh[rows], data.objects.xywh[data.target[rows]]
+    shift = probed.edges[..., 0].numpy()[rows] * TYPICAL_ERROR
+    xywh, true_xywh = data.detections.xywh[rows], data.objects.xywh[data.target[rows]]
 
     def quality(trust: float) -> float:
         overlap = iou(shifted(xywh, trust * shift), true_xywh)

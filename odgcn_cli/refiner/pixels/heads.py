@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from odgcn_cli.refiner.logistic import logit, tamed
+from odgcn_cli.refiner.learners.logistic import logit, soft_clip
 from odgcn_cli.refiner.pixels.networks import EdgeFinder, Probe, Prototypes, Reasoner, opinions
 from odgcn_cli.refiner.pixels.source import Pixels
 from odgcn_cli.structures import Detections, Floats, Ints
@@ -22,7 +22,7 @@ IMAGES_AT_ONCE = 64
 ALTERNATIVES = 8
 
 
-class Member(nn.Module):
+class Head(nn.Module):
     """One of the stage's heads. Each is fitted without a share of the training images."""
 
     def __init__(self, features: int, classes: int, graphs: Sequence[Tensor], spatial: bool) -> None:
@@ -40,10 +40,10 @@ class Rows:
     unit_xywh: Tensor  # (N, 4) as shares of the image
 
     @classmethod
-    def of(cls, found: Detections, pixels: Pixels) -> Self:
-        unit_xywh = found.xywh / np.tile(pixels.sizes[found.image], 2)
-        numbers = (torch.from_numpy(v).float() for v in (tamed(logit(found.score)), unit_xywh))
-        return cls(pixels.of_rows(found), torch.from_numpy(found.label), *numbers)
+    def of(cls, detections: Detections, pixels: Pixels) -> Self:
+        unit_xywh = detections.xywh / np.tile(pixels.sizes[detections.image], 2)
+        numbers = (torch.from_numpy(v).float() for v in (soft_clip(logit(detections.score)), unit_xywh))
+        return cls(pixels.of_rows(detections), torch.from_numpy(detections.label), *numbers)
 
     def __getitem__(self, rows: Tensor) -> Self:
         return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
@@ -53,7 +53,7 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Sight:
+class ProbeOutput:
     """What the pixels say of each region alone."""
 
     logits: Tensor  # (N, C)
@@ -62,15 +62,15 @@ class Sight:
 
     @classmethod
     @torch.no_grad()
-    def of(cls, rows: Rows, members: Sequence[Member]) -> Self:
-        inputs = members[0].probe.standardise(rows.regions)
-        outputs = [member.probe(inputs, rows.label) for member in members]
+    def of(cls, rows: Rows, heads: Sequence[Head]) -> Self:
+        inputs = heads[0].probe.standardise(rows.regions)
+        outputs = [head.probe(inputs, rows.label) for head in heads]
         logits, objectness, match = (torch.stack(each).mean(0) for each in zip(*outputs, strict=True))
-        likeness = torch.stack([member.prototypes(inputs) for member in members]).mean(0)
+        likeness = torch.stack([head.prototypes(inputs) for head in heads]).mean(0)
         scalars = torch.column_stack(
             [rows.log_odds, opinions(logits, objectness, match, likeness, rows.label)]
         )
-        return cls(logits, scalars, torch.stack([rows.through(member.edges) for member in members]).mean(0))
+        return cls(logits, scalars, torch.stack([rows.through(head.edges) for head in heads]).mean(0))
 
     @property
     def objectness(self) -> Tensor:
@@ -82,37 +82,37 @@ class Sight:
         return self.scalars @ weights[:-1] + weights[-1]
 
 
-def seating(image: Ints) -> tuple[Tensor, Tensor]:
+def pad_by_image(image: Ints) -> tuple[Tensor, Tensor]:
     """(B, R) each image's best rows, and the mask that is False on padding."""
     starts = run_starts(image)
-    seats = starts[:-1, None] + np.arange(min(REGIONS, np.diff(starts).max()))
-    mask = seats < starts[1:, None]
-    return torch.from_numpy(np.where(mask, seats, 0)), torch.from_numpy(mask)
+    padded = starts[:-1, None] + np.arange(min(REGIONS, np.diff(starts).max()))
+    mask = padded < starts[1:, None]
+    return torch.from_numpy(np.where(mask, padded, 0)), torch.from_numpy(mask)
 
 
 def reason(
-    member: Member,
+    head: Head,
     rows: Rows,
-    sight: Sight,
+    probed: ProbeOutput,
     blended: Tensor,
-    seats: Tensor,
+    padded: Tensor,
     mask: Tensor,
     true_class: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     width = int(mask.sum(1).max())
-    seats, mask = seats[:, :width], mask[:, :width]
-    seated = rows[seats]
-    geometry = torch.cat([seated.unit_xywh, blended[seats].sigmoid()[..., None]], dim=2)
-    inputs = member.probe.standardise(seated.regions)
-    labels = None if true_class is None else true_class[seats]
-    out, loss = member.reasoner(
-        inputs, sight.logits[seats], sight.scalars[seats], seated.label, geometry, mask, labels
+    padded, mask = padded[:, :width], mask[:, :width]
+    padded_rows = rows[padded]
+    geometry = torch.cat([padded_rows.unit_xywh, blended[padded].sigmoid()[..., None]], dim=2)
+    inputs = head.probe.standardise(padded_rows.regions)
+    labels = None if true_class is None else true_class[padded]
+    out, loss = head.reasoner(
+        inputs, probed.logits[padded], probed.scalars[padded], padded_rows.label, geometry, mask, labels
     )
     return out[mask], loss
 
 
 @dataclass(frozen=True)
-class Judgement:
+class HeadOutput:
     log_odds: Floats  # (N,) of a match
     scalars: Floats  # (N, SCALARS)
     correction: Floats  # (N,) the modules' part in `log_odds`
@@ -122,22 +122,22 @@ class Judgement:
 
 
 @torch.no_grad()
-def judge(found: Detections, pixels: Pixels, members: Sequence[Member], blend: Floats) -> Judgement:
-    rows = Rows.of(found, pixels)
-    sight = Sight.of(rows, members)
-    blended = sight.blended(blend)
-    correction = sight.logits.new_zeros(len(found), 1 + sight.logits.shape[1])
-    for seats, mask in zip(*(t.split(IMAGES_AT_ONCE) for t in seating(found.image)), strict=True):
-        for member in members:
-            correction[seats[mask]] += reason(member, rows, sight, blended, seats, mask)[0] / len(members)
-    chance = (sight.logits + correction[:, 1:]).softmax(1) * sight.objectness.sigmoid()[:, None]
+def run_heads(detections: Detections, pixels: Pixels, heads: Sequence[Head], blend: Floats) -> HeadOutput:
+    rows = Rows.of(detections, pixels)
+    probed = ProbeOutput.of(rows, heads)
+    blended = probed.blended(blend)
+    correction = probed.logits.new_zeros(len(detections), 1 + probed.logits.shape[1])
+    for padded, mask in zip(*(t.split(IMAGES_AT_ONCE) for t in pad_by_image(detections.image)), strict=True):
+        for head in heads:
+            correction[padded[mask]] += reason(head, rows, probed, blended, padded, mask)[0] / len(heads)
+    chance = (probed.logits + correction[:, 1:]).softmax(1) * probed.objectness.sigmoid()[:, None]
     alt_score, alt_label = chance.topk(min(ALTERNATIVES, chance.shape[1]))
     parts = (
         blended.double() + correction[:, 0],
-        sight.scalars,
+        probed.scalars,
         correction[:, 0],
-        sight.edges,
+        probed.edges,
         alt_label,
         alt_score.double(),
     )
-    return Judgement(*(part.numpy() for part in parts))
+    return HeadOutput(*(part.numpy() for part in parts))

@@ -15,14 +15,14 @@ import torch
 from PIL.Image import Image
 
 from odgcn_cli.errors import InputError
-from odgcn_cli.folders import cache_folder
+from odgcn_cli.formats.detections.resizing import Coordinates, Resize
 from odgcn_cli.formats.ids import some
-from odgcn_cli.formats.resizing import Coordinates, Resize
-from odgcn_cli.images import image_size, locate_table
-from odgcn_cli.progress import progress
+from odgcn_cli.formats.images import image_size, locate_table
 from odgcn_cli.refiner.pixels.backbone import Backbone
 from odgcn_cli.refiner.pixels.cache import GridCache
 from odgcn_cli.refiner.pixels.regions import describe
+from odgcn_cli.runtime.folders import cache_folder
+from odgcn_cli.runtime.progress import progress
 from odgcn_cli.structures import Detections, Floats, GroundTruth, Images, Ints
 from odgcn_cli.structures.arrays import run_starts
 from odgcn_cli.structures.boxes import xywh_to_xyxy
@@ -41,12 +41,12 @@ class Pixels:
         cls,
         backbone: Backbone,
         picture: Image,
-        found: Detections,
+        detections: Detections,
         unit_boxes: bool,
         resize: Resize | None = None,
     ) -> Self:
         bounds = Coordinates.of(picture.size, unit_boxes, resize).bounds
-        regions = describe(backbone.grid(picture), torch.from_numpy(_within(bounds[0], found.xyxy)))
+        regions = describe(backbone.grid(picture), torch.from_numpy(_within(bounds[0], detections.xyxy)))
         return cls(bounds[:, 2:], regions.numpy())
 
     @classmethod
@@ -55,13 +55,13 @@ class Pixels:
         backbone: Backbone,
         folder: Path,
         images: Images,
-        found: Detections,
+        detections: Detections,
         unit_boxes: bool,
         objects: GroundTruth | None = None,
         resize: Resize | None = None,
     ) -> Self:
-        """`objects`, in the same coordinates as `found`, are pooled too on the images that have rows."""
-        image, xywh, place = found.image, found.xywh, found.source
+        """`objects`, in the same coordinates as `detections`, are pooled too on the images that have rows."""
+        image, xywh, place = detections.image, detections.xywh, detections.row
         if objects is not None:
             objects = objects[~objects.crowd & np.isin(objects.image, image)]
             image, xywh = np.concatenate([image, objects.image]), np.concatenate([xywh, objects.xywh])
@@ -91,8 +91,8 @@ class Pixels:
         _check_sizes(folder, image, xywh, sizes)
         return cls(sizes, regions, objects)
 
-    def of_rows(self, found: Detections) -> torch.Tensor:
-        return torch.from_numpy(self.regions[found.source])
+    def of_rows(self, detections: Detections) -> torch.Tensor:
+        return torch.from_numpy(self.regions[detections.row])
 
     def of_objects(self, images: Ints) -> tuple[GroundTruth, torch.Tensor]:
         assert self.objects is not None

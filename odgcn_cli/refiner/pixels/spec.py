@@ -4,6 +4,7 @@ import msgspec
 
 DEFAULT_BACKBONE = "timm/vit_small_patch14_dinov2.lvd142m"  # facebook/dinov2-small, without transformers
 DEFAULT_SIDE = 644
+MODULES = ("attribute", "relationship", "spatial")
 
 
 class BackboneSpec(msgspec.Struct, frozen=True):

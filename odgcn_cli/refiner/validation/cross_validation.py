@@ -5,22 +5,23 @@ fold's images play no part in the chain that refines them. A repeat is one deali
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-import graphs
+from graphs import Graph, Kind
 from odgcn_cli.evaluation.bootstrap import DRAWS, resample
 from odgcn_cli.evaluation.scored import Scored
-from odgcn_cli.progress import progress
+from odgcn_cli.knowledge.defaults import graph_for
 from odgcn_cli.refiner.chain import Chain, run
-from odgcn_cli.refiner.priors import Priors
-from odgcn_cli.refiner.stage import Context, Lesson, Options, Stage
+from odgcn_cli.refiner.features.priors import Priors
+from odgcn_cli.refiner.stage import Context, Step, TrainSet
 from odgcn_cli.refiner.validation.folds import FOLDS, assign_folds
+from odgcn_cli.runtime.progress import progress
 from odgcn_cli.structures import Bools, Detections, Floats, GroundTruth, Ints
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 MOST_REPEATS, REPEATED_IMAGES = 4, 2_000  # a set is dealt as often as it fits into that many images
 MOST_ROWS = 400_000  # that one chain is fitted on; the stages sample from fewer still
-WITHOUT_CLASS_SCORES = 6  # one training image in this many hides them, so that frames without them work
+HIDDEN = 6  # one training image in this many hides its optional columns, so that frames without them work
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Repeat:
     chains: tuple[Chain, ...]  # each fitted without the images of its fold
     held_out: Detections
     unscaled: Floats  # its scores, as the stages gave them
-    shares: tuple[float, ...]  # what each kind of stage adds to the AP of those before it
+    shares: tuple[float, ...]  # what each step adds to the AP of those before it
     gain_draws: Floats  # on resampled images
 
 
@@ -48,32 +49,28 @@ class Validation:
     gain_draws: Floats  # of all repeats, so they vary with the fitting as well as with the images
 
 
+@dataclass(frozen=True)
 class CrossValidator:
-    def __init__(
-        self,
-        truth: GroundTruth,
-        found: Detections,
-        kinds: Sequence[type[Stage]],
-        options: Options,
-        graph: graphs.Graph | None = None,
-        pixels: "Pixels | None" = None,
-    ) -> None:
-        """`found` is ranked, and `truth` is in its coordinates. Without `graph`, each fit counts its own."""
-        self.truth, self.found, self.kinds, self.options = truth, found, kinds, options
-        self.graph, self.pixels = graph, pixels
+    truth: GroundTruth  # in the detections' coordinates
+    detections: Detections  # ranked
+    steps: Sequence[Step]
+    graphs: Mapping[Kind, Graph] = field(default_factory=dict)  # each fit counts the others for itself
+    pixels: "Pixels | None" = None
+    seed: int = 0
 
     def run(self, repeats: int | None = None) -> Validation:
-        groups, seed = self.truth.images.groups, self.options.seed
+        groups, seed = self.truth.images.groups, self.seed
         repeats = repeats or int(np.clip(REPEATED_IMAGES // (groups.max() + 1), 1, MOST_REPEATS))
-        repeats = min(repeats, max(MOST_ROWS // len(self.found), 1))
-        folds = [assign_folds(groups, self.found, seed * MOST_REPEATS + n) for n in range(repeats)]
+        repeats = min(repeats, max(MOST_ROWS // len(self.detections), 1))
+        folds = [assign_folds(groups, self.detections, seed * MOST_REPEATS + n) for n in range(repeats)]
         weights = resample(groups, seed=seed)
         with ThreadPoolExecutor(os.cpu_count()) as pool, progress("Training", FOLDS * repeats + 1) as advance:
             final = pool.submit(self.fit, np.ones(len(groups), bool))
             fits = [[pool.submit(self._hold_out, fold == k) for k in range(FOLDS)] for fold in folds]
-            for fit in (final, *(fit for each in fits for fit in each)):
+            final.add_done_callback(lambda _: advance(1, ""))
+            for fit in (fit for each in fits for fit in each):
                 fit.add_done_callback(lambda _: advance(1, ""))
-            before = Scored.of(self.truth, self.found)
+            before = Scored.of(self.truth, self.detections)
 
             def score(n: int) -> Repeat:
                 chains, outputs, unscaled = zip(*(fit.result() for fit in fits[n]), strict=True)
@@ -87,7 +84,7 @@ class CrossValidator:
                 return Repeat(
                     folds[n],
                     chains,
-                    after.found,
+                    after.detections,
                     np.concatenate(unscaled),
                     tuple(np.diff(ap).tolist()),
                     gains,
@@ -98,36 +95,50 @@ class CrossValidator:
         typical = results[np.abs(gains - gains.mean()).argmin()]
         # A chain is surer of its own training images than of new ones, so its scale comes from the folds.
         unscaled = np.concatenate([result.unscaled for result in results])
-        chain = final.result().on_scale_of(np.tile(self.found.score, repeats), unscaled)
+        chain = final.result().on_scale_of(np.tile(self.detections.score, repeats), unscaled)
         return Validation(chain, typical, np.concatenate([result.gain_draws for result in results]))
 
     def fit(self, images: Bools) -> Chain:
         """The chain for some images, as yet without a scale."""
-        share = MOST_ROWS / np.count_nonzero(images[self.found.image])
-        images = images & (np.random.default_rng(self.options.seed).random(len(images)) < share)
-        truth, found = self.truth[images[self.truth.image]], self.found[images[self.found.image]]
-        if self.options.method == "auto":
-            hidden = (found.image % WITHOUT_CLASS_SCORES == 0)[:, None]
-            alt_label, alt_score = np.where(hidden, -1, found.alt_label), np.where(hidden, 0, found.alt_score)
-            found = replace(found, alt_label=alt_label, alt_score=alt_score)
-        graph = self.graph or graphs.cooccurrence(truth.classes.names, truth.image, truth.label)
+        share = MOST_ROWS / np.count_nonzero(images[self.detections.image])
+        images = images & (np.random.default_rng(self.seed).random(len(images)) < share)
+        truth, detections = (
+            self.truth[images[self.truth.image]],
+            self.detections[images[self.detections.image]],
+        )
+        graph = graph_for("cooccurrence", truth, self.graphs)
+        assert graph is not None
         context, stages = Context(Priors.fit(truth, graph.weights), self.pixels), []
-        for kind in self.kinds:
-            if stage := kind.fit(Lesson(truth, found, context, self.options)):
+        detections = _partly_hidden(detections)
+        for step in self.steps:
+            if stage := step.fit(TrainSet(truth, detections, context, self.graphs, self.seed)):
                 stages.append(stage)
-                if kind is not self.kinds[-1]:
-                    found = run(partial(stage.rehearse, groups=truth.images.groups), found, context)
+                if step is not self.steps[-1]:
+                    transform = partial(stage.transform_out_of_fold, groups=truth.images.groups)
+                    detections = run(transform, detections, context)
         return Chain(context.priors, tuple(stages))
 
     def _hold_out(self, images: Bools) -> tuple[Chain, list[Detections], Floats]:
-        """The chain of the other images, these images' rows after each kind of stage, and their last scores."""
+        """The chain of the other images, these images' rows after each step, and their last scores."""
         chain = self.fit(~images)
-        given = found = self.found[images[self.found.image]]
+        given = detections = self.detections[images[self.detections.image]]
         context, stages, outputs = Context(chain.priors, self.pixels), {type(s): s for s in chain.stages}, []
-        for kind in self.kinds:
-            if kind in stages:
-                found = run(stages[kind].apply, found, context)
+        for step in self.steps:
+            if step.kind in stages:
+                detections = run(stages[step.kind].apply, detections, context)
             # Folds are scored together, so each is put on the detector's scale first.
-            chain = chain.on_scale_of(given.score, found.score)
-            outputs.append(chain.rescaled(found).bare())
-        return chain, outputs, found.score
+            chain = chain.on_scale_of(given.score, detections.score)
+            outputs.append(chain.rescaled(detections).bare())
+        return chain, outputs, detections.score
+
+
+def _partly_hidden(detections: Detections) -> Detections:
+    shown = detections.image % HIDDEN > 0
+    sizes = detections.image_sizes
+    return replace(
+        detections,
+        alt_label=np.where(shown[:, None], detections.alt_label, -1),
+        alt_score=detections.alt_score * shown[:, None],
+        extra={name: (column.T * shown).T for name, column in detections.extra.items()},
+        image_sizes=None if sizes is None else sizes * (np.arange(len(sizes)) % HIDDEN > 0)[:, None],
+    )

@@ -8,10 +8,10 @@ from odgcn_cli.structures import Detections, Ints
 FOLDS = 3
 
 
-def assign_folds(group: Ints, found: Detections, seed: int) -> Ints:
+def assign_folds(group: Ints, detections: Detections, seed: int) -> Ints:
     """(I,) each image's fold, with about as many images in each."""
     count = group.max() + 1
-    sizes = np.bincount(group[np.unique(found.image)], minlength=count)
+    sizes = np.bincount(group[np.unique(detections.image)], minlength=count)
     if np.count_nonzero(sizes) < FOLDS:
         raise InputError(
             f"Training needs detections on at least {FOLDS} unrelated images or groups of images, "

@@ -5,6 +5,7 @@ P: pairs of images. Q: the boxes of both images of each pair.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -49,7 +50,7 @@ class Layouts:
         pair, box = side % max(count, 1), self.sample[box]
         iou = self._best_iou(box, np.concatenate([second, first])[side])
 
-        def total(values: Floats) -> Floats:
+        def total(values: Floats) -> Any:
             return np.bincount(pair, values, count)
 
         match, chance = _soft_match(iou), np.zeros(len(self.area))
@@ -68,7 +69,7 @@ class Layouts:
         match = _soft_match(self._best_iou(box, other)) * (self.truth.image[box] != other)
         return match.reshape(len(others), -1).sum(axis=0) / max(len(others) - 1, 1)
 
-    def _best_iou(self, box: Ints, image: Ints) -> Floats:
+    def _best_iou(self, box: Ints, image: Ints) -> Any:
         keys = self.truth.key(image, self.truth.label[box])
         pairs = overlapping_pairs(keys, self.xywh[box], self.key, self.xywh, best_only=True)
         return np.bincount(pairs.query, pairs.iou, len(box))

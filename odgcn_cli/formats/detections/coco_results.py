@@ -1,0 +1,158 @@
+"""Detections as JSON: a COCO results list, JSON Lines, or a COCO data set with scores."""
+
+import re
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from odgcn_cli.errors import InputError
+from odgcn_cli.formats.detections.columns import Columns, Named
+from odgcn_cli.formats.detections.detection_file import DetectionFile
+from odgcn_cli.formats.detections.json_rows import JsonRows, NotRows, find_rows
+from odgcn_cli.formats.foreign import rotated_boxes
+from odgcn_cli.formats.ids import Codes, canonical
+from odgcn_cli.formats.json_text import explain
+from odgcn_cli.structures import Floats, Id, Ints
+from odgcn_cli.structures.arrays import rank_within
+
+WANTED = "detections (COCO results JSON, JSON by image, CSV with a header, or a folder of YOLO text files)"
+MAX_CLASS_SCORES = 10  # kept for a row; the file may hold more
+EMPTY_JSON = len(b"null")  # as long as any way to write "no mask", and shorter than any mask
+
+
+class _Row(msgspec.Struct, gc=False):
+    bbox: tuple[float, float, float, float]
+    score: float
+    image_id: Id | None = None
+    category_id: Id | None = None
+    file_name: str | None = None
+    category_name: str | None = None
+    class_scores: dict[str, float] | None = None
+    segmentation: msgspec.Raw = msgspec.Raw()
+    keypoints: msgspec.Raw = msgspec.Raw()
+    rbox: msgspec.Raw = msgspec.Raw()
+
+
+def read_coco_results(path: Path, content: bytearray) -> DetectionFile:
+    text, columns = find_rows(path, content, WANTED), Columns(path)
+    images, classes = columns.images, columns.classes
+    alternatives = []
+    try:
+        for rows in text.blocks(_Row):
+            count = len(columns)
+            # Most rows have the four fields alone, and one pass over a block shows it.
+            rich = rows if _has_extras(rows) else []
+            columns.add(
+                images.of([row.image_id for row in rows], [row.file_name for row in rich]),
+                classes.of([row.category_id for row in rows], [row.category_name for row in rich]),
+                np.fromiter(chain.from_iterable([row.bbox for row in rows]), float, 4 * len(rows)),
+                np.fromiter([row.score for row in rows], float, len(rows)),
+                _have_shapes(path, rich) or bytes(len(rows)),
+            )
+            if any(scores := [row.class_scores for row in rich]):
+                alternatives.append((count, *_best_class_scores(scores, classes)))
+    except msgspec.ValidationError:
+        raise _bad_row(path, text, len(columns)) from None
+
+    classes.of([each.id for each in text.categories])
+    file, class_place = columns.file(
+        text,
+        file_names={canonical(each.id): each.name for each in text.images},
+        class_names={canonical(each.id): str(each.name) for each in text.categories if each.name is not None},
+    )
+    _require(path, file.image, "image_id", "file_name")
+    _require(path, file.category, "category_id", "category_name")
+    shape = len(file), max((block.shape[1] for _, block, _ in alternatives), default=0)
+    alt_category, alt_score = np.full(shape, -1, np.int32), np.zeros(shape)
+    for first, codes, values in alternatives:
+        cells = np.s_[first : first + len(codes), : codes.shape[1]]
+        alt_category[cells], alt_score[cells] = class_place[codes], values
+    return replace(file, alt_category=alt_category, alt_score=alt_score)
+
+
+def _has_extras(rows: list[_Row]) -> bool:
+    for row in rows:
+        if (
+            row.file_name
+            or row.category_name
+            or row.class_scores
+            or row.segmentation
+            or row.keypoints
+            or row.rbox
+        ):
+            return True
+    return False
+
+
+def _have_shapes(path: Path, rows: list[_Row]) -> bytes:
+    """For each row, whether it has a mask or keypoints."""
+    if not any([row.segmentation or row.keypoints or row.rbox for row in rows]):  # noqa: C419
+        return bytes(len(rows))
+    if any(len(row.rbox) > EMPTY_JSON for row in rows):
+        raise rotated_boxes(path)
+    return bytes(len(row.segmentation) > EMPTY_JSON or len(row.keypoints) > EMPTY_JSON for row in rows)
+
+
+def _best_class_scores(scores: list[dict[str, float] | None], classes: Named) -> tuple[Ints, Floats]:
+    given = [each or {} for each in scores]
+    row = np.repeat(np.arange(len(given)), list(map(len, given)))
+    keys = Codes[str]()
+    key = keys.of(chain.from_iterable(given))
+    code = classes.of([canonical(each) for each in keys])[key]
+    value = np.fromiter(chain.from_iterable(map(dict.values, given)), float, len(row))
+    rank = rank_within(row, value)
+    shape, kept = (len(given), min(rank.max() + 1, MAX_CLASS_SCORES)), rank < MAX_CLASS_SCORES
+    codes, values = np.full(shape, -1, np.int32), np.zeros(shape)
+    codes[row[kept], rank[kept]], values[row[kept], rank[kept]] = code[kept], value[kept]
+    return codes, values
+
+
+def _require(path: Path, place: Ints, id_field: str, name_field: str) -> None:
+    if (place < 0).any():
+        rows = "every row" if (place < 0).all() else f"row {place.argmin() + 1:,}"
+        raise (NotRows if (place < 0).all() else InputError)(
+            f"{path}: {rows} has a null or missing {id_field}, and no {name_field}. Export one of the two."
+        )
+
+
+def _bad_row(path: Path, text: JsonRows, first: int) -> InputError:
+    """Look at the rows one by one, from one known to be no later than the fault."""
+    decoder = msgspec.json.Decoder(_Row, strict=False)
+    for index, raw in enumerate(chain.from_iterable(text.blocks(msgspec.Raw))):
+        try:
+            if index >= first:
+                decoder.decode(raw)
+        except msgspec.ValidationError as error:
+            fault = _diagnose(f"{path}: row {index + 1:,}", raw, error, text.shape == "dataset")
+            return fault if index or _has_coco_keys(raw) else NotRows(*fault.args)
+    raise AssertionError("a block failed, yet each of its rows parses")
+
+
+def _has_coco_keys(raw: msgspec.Raw) -> bool:
+    return all(re.search(key, raw) for key in (rb'"bbox"', rb'"score"\s*:\s*[^\s\[]', rb'"category_')) and (
+        memoryview(raw)[:1] == b"{" and "bbox" in msgspec.json.decode(raw, type=dict[str, msgspec.Raw])
+    )
+
+
+def _diagnose(where: str, raw: msgspec.Raw, error: msgspec.ValidationError, in_dataset: bool) -> InputError:
+    try:
+        row: Any = msgspec.json.decode(raw)
+    except msgspec.ValidationError:
+        return InputError(f"{where} holds a number that is not finite.")
+    if not isinstance(row, dict):
+        return InputError(f"{where} is not an object with image_id, category_id, bbox and score.")
+    if "rbox" in row or "poly" in row or (isinstance(row.get("bbox"), list) and len(row["bbox"]) in (5, 8)):
+        return rotated_boxes(where)
+    if "bbox" not in row:
+        return InputError(f"{where} has no bbox; its fields are {', '.join(row):.200}. Expected {WANTED}.")
+    if "image_id" in row:
+        where += f", of image {row['image_id']!r:.60},"
+    if "score" not in row:
+        hint = "It looks like ground truth, which goes after --gt: are the arguments swapped?"
+        return InputError(f"{where} has no score. {hint if in_dataset else 'Every detection needs one.'}")
+    problem = re.sub(r"(.*) - at \$\.(.*)", r"has a bad \2: \1", explain(error))
+    return InputError(f"{where} {problem}.")

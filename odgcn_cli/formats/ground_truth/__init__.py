@@ -1,0 +1,1 @@
+"""Reading labelled boxes: COCO, LVIS, VOC and YOLO."""

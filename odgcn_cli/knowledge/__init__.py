@@ -1,0 +1,1 @@
+"""Which class graph to use, and building one from a data set."""

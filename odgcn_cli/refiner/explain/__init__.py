@@ -1,0 +1,1 @@
+"""Why the stages changed a row."""

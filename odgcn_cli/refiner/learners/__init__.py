@@ -1,0 +1,1 @@
+"""The forest, the logistic lines and the slopes of each class."""

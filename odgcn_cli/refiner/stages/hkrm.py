@@ -1,0 +1,130 @@
+"""The `hkrm` stage: scores, boxes and alternative classes from the pixels, through an HKRM head.
+
+It also leaves its findings on the rows, as extra columns and class scores, for the stages after it.
+torch is imported only when the stage is fitted or run.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from graphs import KINDS
+from odgcn_cli.knowledge.defaults import graph_for
+from odgcn_cli.refiner.features.scene import Scene
+from odgcn_cli.refiner.learners.logistic import logit, sigmoid
+from odgcn_cli.refiner.pixels.spec import MODULES
+from odgcn_cli.refiner.stage import Context, Reason, Stage, TrainSet
+from odgcn_cli.refiner.stages.boxes import TYPICAL_ERROR, moved
+from odgcn_cli.structures import Detections, Floats, Ints
+
+if TYPE_CHECKING:
+    from odgcn_cli.refiner.pixels.heads import Head, HeadOutput
+
+COLUMNS = tuple(
+    f"pixel_{name}"
+    for name in (
+        *("old_score", "class_log_probability", "class_margin", "class_logit", "objectness", "match"),
+        *("log_presence", "presence", "prototype_log_probability", "prototype_margin", "prototype_logit"),
+        *("correction", "edge_doubt", "worst_edge_doubt", "edge_shift"),
+    )
+)
+
+
+class HKRM(Stage, frozen=True):
+    purpose = "rescores and moves boxes from the pixels"
+    calibrates = True
+    needs_pixels = True
+
+    graphs: tuple[str, ...]  # the kinds that routed its explicit modules
+    spatial: bool
+    weights: tuple[dict[str, Floats], ...]  # of each member
+    blend: Floats
+    trust_in_edges: float
+
+    @classmethod
+    def fit(
+        cls, train_set: TrainSet, *, modules: Sequence[str] = MODULES, move_boxes: bool = True
+    ) -> Self | None:
+        from odgcn_cli.refiner.pixels import fitting
+
+        wanted = (graph_for(kind, train_set.truth, train_set.graphs) for kind in KINDS if kind in modules)
+        known = [graph for graph in wanted if graph is not None]
+        assert train_set.context.pixels
+        spatial = "spatial" in modules
+        fitted = fitting.fit(train_set, train_set.context.pixels, [graph.weights for graph in known], spatial)
+        if fitted is None:
+            return None
+        weights = [{k: v.cpu().numpy() for k, v in head.state_dict().items()} for head in fitted.heads]
+        trust = fitted.trust_in_edges if move_boxes else 0.0
+        return cls(tuple(graph.kind for graph in known), spatial, tuple(weights), fitted.blend, trust)
+
+    def apply(self, detections: Detections, context: Context) -> Detections:
+        return self._changed(detections, self._run_heads(detections, context, self._heads), context)
+
+    def transform_out_of_fold(self, detections: Detections, context: Context, groups: Ints) -> Detections:
+        """Each image through the one member that did not see it: the others know it by heart."""
+        from odgcn_cli.refiner.pixels.examples import head_of
+
+        head = head_of(detections.image, groups)
+        parts = ((detections[head == k], self._heads[k]) for k in np.unique(head))
+        return Detections.join(
+            [self._changed(rows, self._run_heads(rows, context, [one]), context) for rows, one in parts]
+        )
+
+    def explain(
+        self, detections: Detections, context: Context, names: Sequence[str]
+    ) -> dict[tuple[int, int], list[Reason]]:
+        output = self._run_heads(detections, context, self._heads)
+        # From the middle of the image's rows, since the probes' outputs have no natural zero.
+        looks = (output.scalars[:, 1:] - np.median(output.scalars[:, 1:], axis=0)) @ self.blend[1:-1]
+        rest = output.log_odds - logit(detections.score) - looks - output.correction
+        explained = {}
+        for i, (row, label) in enumerate(
+            zip(detections.row.tolist(), detections.label.tolist(), strict=True)
+        ):
+            best = f"the pixels look most like {names[output.alt_label[i, 0]]} ({output.alt_score[i, 0]:.2f})"
+            explained[row, label] = [
+                Reason(best, float(looks[i])),
+                Reason("the image's other regions", float(output.correction[i])),
+                Reason("how often such scores are right", float(rest[i])),
+            ]
+        return explained
+
+    @cached_property
+    def _heads(self) -> list["Head"]:
+        import torch
+
+        from odgcn_cli.refiner.pixels.fitting import build
+
+        first = self.weights[0]
+        features, classes = len(first["probe.mean"]) // 2, len(first["probe.match.weight"])
+        unused = [np.zeros((1, 1))] * len(self.graphs)  # only training reads the graphs
+        heads = build(features, classes, unused, self.spatial, seed=0)
+        for head, weights in zip(heads, self.weights, strict=True):
+            head.load_state_dict({name: torch.from_numpy(value) for name, value in weights.items()})
+        return heads
+
+    def _run_heads(self, detections: Detections, context: Context, heads: Sequence["Head"]) -> "HeadOutput":
+        from odgcn_cli.refiner.pixels.heads import run_heads
+
+        assert context.pixels
+        return run_heads(detections, context.pixels, heads, self.blend)
+
+    def _changed(self, detections: Detections, output: "HeadOutput", context: Context) -> Detections:
+        shift, log_doubt = output.edges[..., 0], output.edges[..., 1]
+        quality = (log_doubt.sum(axis=1), log_doubt.max(axis=1), np.abs(shift).sum(axis=1))
+        trust = self.trust_in_edges
+        return replace(
+            detections,
+            xywh=moved(Scene(detections, context.priors), slice(None), trust * TYPICAL_ERROR * shift)
+            if trust
+            else detections.xywh,
+            score=sigmoid(output.log_odds),
+            alt_label=np.hstack([detections.alt_label, output.alt_label]),
+            alt_score=np.hstack([detections.alt_score, output.alt_score]),
+            extra=detections.extra
+            | dict(zip(COLUMNS, (*output.scalars.T, output.correction, *quality), strict=True)),
+        )

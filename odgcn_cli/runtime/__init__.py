@@ -1,0 +1,1 @@
+"""Devices, processes, outputs and progress: what every long job needs."""

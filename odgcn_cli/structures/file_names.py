@@ -1,8 +1,0 @@
-"""File names as text."""
-
-_LATIN_1 = {0xDC00 + byte: byte for byte in range(128, 256)}  # from Python's stand-ins for undecodable bytes
-
-
-def as_text(file_name: str) -> str:
-    """A name that can be written to a file: bytes that are not UTF-8 are read as Latin-1."""
-    return file_name if file_name.isascii() else file_name.translate(_LATIN_1)

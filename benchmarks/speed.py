@@ -83,7 +83,7 @@ def growth(rows: Rows, truth: Truth, scratch: Path) -> None:
     line(f"{len(rows):,}", *cells(small))
     line(f"{10 * len(rows):,}", *cells(large))
     pairs = zip(small, large, strict=True)
-    line("TreeParams", *(f"{b.seconds / a.seconds:.1f}, {b.megabytes / a.megabytes:.1f}" for a, b in pairs))
+    line("Growth", *(f"{b.seconds / a.seconds:.1f}, {b.megabytes / a.megabytes:.1f}" for a, b in pairs))
 
 
 def shapes(rows: Rows, truth: Truth, scratch: Path) -> None:

@@ -49,8 +49,8 @@ def detect_to_file(
     """Detect every image, or with `truth` only its images and in its ids. Returns the settings used.
 
     `images` may be None if the truth knows its folder. `stored` and `convention` are a model's: the settings
-    to use, and the class ids and conventions to write. Progress is kept beside `output`; where that is a scratch
-    file, take `journal` from `resumable(final_output)`.
+    to use, and the class ids and conventions to write. Progress is kept beside `output`; where that is a
+    scratch file, take `journal` from `resumable(final_output)`.
     """
     sources = find_sources(images, truth.images if truth is not None else None)
     if truth is not None and stored is None and overrides.max_boxes is None:

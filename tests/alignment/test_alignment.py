@@ -91,7 +91,7 @@ def test_real_files_are_read_as_they_are_whole_and_on_60_images(data, notes, nam
 def test_60_images_are_enough_for_the_common_alterations(tmp_path, coco, notes, name):
     truth, rows = part(*coco, 60, seed=3)
     assert_reads_as(aligned(tmp_path, *samples.ALTERATIONS[name](truth, rows)), truth, rows)
-    assert len([message for message in notes.messages if message.startswith("FileConvention")]) == 1
+    assert len([message for message in notes.messages if message.startswith("Reading")]) == 1
 
 
 @pytest.mark.parametrize("normalised", [False, True])
@@ -364,7 +364,7 @@ def test_the_second_of_a_pair_is_read_like_the_first(tmp_path, coco600, notes):
     notes.clear()
     few = read_detections(save(tmp_path / "after.json", altered[:2]))  # too few to tell, on their own
     second = align(few, read_ground_truth(tmp_path / "gt.json"), Stated(covered_only=True), like=first)
-    assert second.truth is first.truth and "FileConvention" not in notes.text
+    assert second.truth is first.truth and "Reading" not in notes.text
     assert_reads_as(second, truth, rows[:2])
 
 

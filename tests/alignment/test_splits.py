@@ -23,7 +23,7 @@ def project(folder, stem, splits=SPLITS):
         rows = []
         for place, id_ in enumerate(ids):
             name = stem.format(split=split, place=place)
-            Image.new("L", (64, 48)).save(folder / split / "images" / f"{name}.png")
+            Image.new("L", (64, 48), id_ % 256).save(folder / split / "images" / f"{name}.png")
             lines = (" ".join(map(str, [box["category_id"], *box["bbox"]])) for box in labels[id_])
             save(folder / split / "labels" / f"{name}.txt", "\n".join(lines))
             rows += [{**row, "image_id": name} for row in by_image(ROWS)[id_]]

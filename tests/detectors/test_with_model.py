@@ -124,7 +124,9 @@ def test_a_data_set_with_a_latin_1_file_name_trains(cli, tiny, pictures, tmp_pat
     except (OSError, UnicodeError):
         pytest.skip("this file system takes only UTF-8 names")
     for path in pictures.iterdir():
-        (tmp_path / "labels" / f"{path.stem}.txt").write_text("0 0.5 0.5 0.5 0.5")
+        (tmp_path / "labels" / f"{path.stem}.txt").write_text(
+            "".join(f"{c} 0.5 0.5 0.5 0.5\n" for c in range(len(NAMES)))
+        )
     labels = ["--gt", tmp_path / "data.yaml"]
     assert "café" in {row["image_id"] for row in detect(tiny, *labels)}
     outcome = cli("train", tiny, *labels, "--method", "odgcn", "-o", tmp_path / "m", "--html", tmp_path / "r")

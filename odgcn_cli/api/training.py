@@ -125,7 +125,7 @@ def train(
     own_truth = classes.select_truth(aligned.in_file_coordinates(truth))
     known = known_graphs(truth.classes.names, KINDS if network else ["cooccurrence"], given_graphs)
     unnamed = [n for n, c in enumerate(classes.kept) if convention.class_ids[c] is None]
-    steps = pipeline.steps(aligned.fixed_boxes, unnamed)
+    steps = pipeline.steps(1, aligned.fixed_boxes, unnamed)
     known = {kind: graph.subgraph(classes.kept) for kind, graph in known.items()}
     validator = CrossValidator(own_truth, rows, steps, known, seed=seed)
     if network:

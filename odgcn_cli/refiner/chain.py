@@ -37,7 +37,7 @@ class Chain(msgspec.Struct, frozen=True):
     def on_scale_of(self, given: Floats, refined: Floats) -> Self:
         """This chain, with a scale that takes `refined` scores back to those that they were made from."""
         same = np.isin(refined[:: len(refined) // 1000 + 1], given).all()
-        scale = ScoreMap.matching(refined, given) if self.stages and not same else None
+        scale = ScoreMap.matching(refined, given) if self.stages and len(given) and not same else None
         return msgspec.structs.replace(self, scale=scale)
 
 

@@ -9,6 +9,7 @@ from odgcn_cli.refiner.pixels.spec import MODULES
 from odgcn_cli.refiner.stage import Stage, Step
 from odgcn_cli.refiner.stages.boxes import Boxes
 from odgcn_cli.refiner.stages.calibrate import Calibrate
+from odgcn_cli.refiner.stages.fuse import Fuse
 from odgcn_cli.refiner.stages.hkrm import HKRM
 from odgcn_cli.refiner.stages.nms import NMS
 from odgcn_cli.refiner.stages.odgcn import ODGCN, Pooling
@@ -47,7 +48,7 @@ class Pipeline:
         if not 0 <= self.nms_iou <= 1:
             raise InputError(f"--nms-iou must be from 0 to 1, not {self.nms_iou}.")
 
-    def steps(self, fixed_boxes: bool = False, unnamed: Sequence[int] = ()) -> list[Step]:
+    def steps(self, sources: int = 1, fixed_boxes: bool = False, unnamed: Sequence[int] = ()) -> list[Step]:
         """`fixed_boxes`: rows carry masks or keypoints. `unnamed`: classes that have no id in the input."""
         move_boxes = not (self.scores_only or fixed_boxes or Boxes.name() in self.without)
         methods = {
@@ -59,12 +60,12 @@ class Pipeline:
                 Step(HKRM, modules=self.modules, move_boxes=move_boxes),
                 Step(Boxes),
                 Step(Rescore),
-                Step(Relabel, unnamed=unnamed),
                 Step(NMS, iou=self.nms_iou),
+                Step(Relabel, unnamed=unnamed),
             ],
         }
         allowed = {"scores": True, "boxes": move_boxes, "rows": not self.scores_only}
-        steps: list[Step] = []
+        steps = [Step(Fuse, sources=sources)] if sources > 1 else []
         for step in methods[self.method]:
             kind = step.kind
             if (

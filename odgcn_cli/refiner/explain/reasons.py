@@ -19,6 +19,7 @@ TOPICS = {
     "confusion": ("confusion", "prior_logit"),
     "alternatives": ("alternative_",),
     "pixels": ("pixel_",),
+    "sources": ("fuse_",),
     "shape": ("area", "aspect", "height_"),
     "place": ("centre_", "room_"),
     "image": ("image_", "rank"),
@@ -116,6 +117,9 @@ class _Words:
 
     def pixels(self, up: bool) -> str:
         return "the pixels in and around the box"
+
+    def sources(self, up: bool) -> str:
+        return "how far the sources agree"
 
     def shape(self, up: bool) -> str:
         return f"its size and shape, for a {self.name}"

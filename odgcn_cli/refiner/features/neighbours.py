@@ -67,9 +67,12 @@ def _compare(
                 same, shared = label[i] == label[j], shared_area(xyxy, i, j)
                 if j == i or not (same or shared > 0):
                     continue
-                p, other_area = score[j], sides[j, 0] * sides[j, 1]
-                iou, mine, theirs = shared / (area + other_area - shared), shared / area, shared / other_area
-                if not same:
+                p, other_area, iou, mine, theirs = score[j], sides[j, 0] * sides[j, 1], 0.0, 0.0, 0.0
+                if shared > 0:
+                    iou, mine, theirs = shared / (area + other_area - shared), shared / area, shared / other_area
+                if shared == 0:
+                    f[CLASS_RANK] += j < i
+                elif not same:
                     if iou > 0.7:
                         f[RIVAL_SCORE] = max(f[RIVAL_SCORE], p)
                     if iou > 0.5:

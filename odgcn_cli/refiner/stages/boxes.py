@@ -20,13 +20,12 @@ from odgcn_cli.structures.boxes import iou, xywh_to_xyxy, xyxy_to_xywh
 
 TREES = TreeParams(trees=100, leaves=16, rate=0.1, l2=20, feature_share=0.4, random_cuts=False)
 MOST_ROWS = 15_000
-MOVED_ROWS = (
-    40  # an image, or more in dense scenes; weaker rows are almost never a match, wherever their edges are
-)
+MOVED_ROWS = 40  # an image, unless scenes are dense; weaker rows are almost never a match
 TYPICAL_ERROR = 0.05  # of a side
 PARTS = 4
 STRENGTHS = np.linspace(0, 1, 11)
 CAUTION = 1.0  # standard errors that are taken off a measured gain
+LEAST_GAIN = 0.0003  # in mean IoU; less is not worth the time
 OUTWARD = np.array([-1.0, -1.0, 1.0, 1.0])
 AXIS, OPPOSITE, ACROSS = np.array([0, 1, 0, 1]), np.array([2, 3, 0, 1]), np.array([1, 0, 1, 0])
 OF_THE_ROW = (
@@ -66,26 +65,26 @@ class Boxes(Stage, frozen=True):
         part = np.random.default_rng(seed).permutation(group.max() + 1)[group] % PARTS
         for k in range(PARTS):
             bias[part == k] = _class_bias(label[part != k], error[part != k], classes)[label[part == k]]
-        features, growth = _features(scene, rows, bias), TREES.shortened(np.clip(len(rows) / 8000, 0.3, 1))
+        features, trees = _features(scene, rows, bias), TREES.shortened(np.clip(len(rows) / 8000, 0.3, 1))
 
-        def grow(chosen: Bools, growth: TreeParams) -> Forest:
+        def grow(chosen: Bools, trees: TreeParams) -> Forest:
             edges = np.repeat(chosen, 4)
             examples = {name: column[edges] for name, column in features.items()}
             weights = np.repeat(weight[chosen] / weight.mean(), 4)
             return Forest.fit(
-                examples, error[chosen].ravel(), weights, 0 * weights, _cauchy_loss, growth, seed
+                examples, error[chosen].ravel(), weights, 0 * weights, _cauchy_loss, trees, seed
             )
 
         shift, first_half = np.empty_like(error), part % 2 == 0
         if first_half.all() or not first_half.any():
             return None
         for half in (first_half, ~first_half):
-            shift[half] = grow(~half, growth.shortened(0.5)).predict(features).reshape(-1, 4)[half]
+            shift[half] = grow(~half, trees.shortened(0.5)).predict(features).reshape(-1, 4)[half]
         worth = priors.rarity(label, 0.5) * matched[rows]
         strength = best_strength(detections.xywh[rows], objects.xywh[target[rows]], shift, worth, group)
         if not strength:
             return None
-        forest = grow(np.ones(len(rows), bool), growth).scaled(strength)
+        forest = grow(np.ones(len(rows), bool), trees).scaled(strength)
         return cls(_class_bias(label, error, classes), forest, moved_rows)
 
     def apply(self, detections: Detections, context: Context) -> Detections:
@@ -106,7 +105,8 @@ def best_strength(xywh: Floats, true_xywh: Floats, shift: Floats, weight: Floats
     gains = np.array([quality(strength) for strength in STRENGTHS]) - quality(0)
     size = np.bincount(group, weight)
     noise = np.linalg.norm(gains - gains.sum(axis=1, keepdims=True) * size / (size.sum() + 1e-12), axis=1)
-    return float(STRENGTHS[np.argmax(gains.sum(axis=1) - CAUTION * noise)])
+    best = np.argmax(gains.sum(axis=1) - CAUTION * noise)
+    return float(STRENGTHS[best]) if gains[best].sum() > LEAST_GAIN * weight.sum() else 0.0
 
 
 def moved(scene: Scene, rows: Ints | slice, shift: Floats) -> Floats:

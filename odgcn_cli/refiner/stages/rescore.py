@@ -34,6 +34,8 @@ LINEAR = {"stronger_iou_squared": 3.0} | dict.fromkeys(
     ),
     20.0,
 )
+EXTRA_PENALTY = 100.0
+EXTRA_WORTH = 2.5  # extra columns hold more to learn, as that many times the objects would
 # With few labelled objects much of the correction is noise, so only a part of it is applied.
 OBJECTS = (100, 700, 3_000, 20_000)
 STRENGTH = (0.3, 0.45, 0.75, 1.0)
@@ -68,13 +70,14 @@ class Rescore(Stage, frozen=True):
         weight /= np.average(weight, weights=detections.score[rows] + 1e-6)
         features = {name: column[rows] for name, column in _features(Scene(detections, priors)).items()}
         # A line in a few features needs far less data than trees do, so it goes first.
-        inputs = np.array([soft_clip(features["score"]), *(features[name] for name in LINEAR)])
-        slopes = fit_within_classes(inputs, label, target, weight, (0, *LINEAR.values()))
+        penalties = LINEAR | dict.fromkeys(detections.extra, EXTRA_PENALTY)
+        inputs = np.array([soft_clip(features["score"]), *(features[name] for name in penalties)])
+        slopes = fit_within_classes(inputs, label, target, weight, (0, *penalties.values()))
         start = slopes @ inputs
         start += fit_intercept(start, target, weight)
         # A shift of a whole class cannot change AP, so the trees are spared from learning one.
         start += class_offsets(start, label, target, weight)
-        amount = np.log(priors.count.sum() + 1.0)
+        amount = np.log(priors.count.sum() * (EXTRA_WORTH if detections.extra else 1) + 1.0)
         strength, size = (float(np.interp(amount, np.log(OBJECTS), each)) for each in (STRENGTH, FOREST_SIZE))
         forest = Forest.fit(features, target, weight, start, "cross_entropy", TREES.shortened(size), seed)
         fitted = start + forest.predict(features)
@@ -82,7 +85,7 @@ class Rescore(Stage, frozen=True):
         pull, curvature = unit_weight * (target - chance), unit_weight * chance * (1 - chance)
         slopes[2:] *= strength  # the score and the decay of duplicates are sure from very little
         intercept = fit_intercept(slopes @ inputs, target, weight)
-        linear = dict(zip(LINEAR, slopes[1:].tolist(), strict=True))
+        linear = dict(zip(penalties, slopes[1:].tolist(), strict=True))
         by_class = ClassSlopes.fit(BY_CLASS, features, label, len(priors.count), pull, curvature)
         return cls((float(slopes[0]), intercept), linear, forest.scaled(strength), by_class.scaled(strength))
 

@@ -57,20 +57,21 @@ class CrossValidator:
     graphs: Mapping[Kind, Graph] = field(default_factory=dict)  # each fit counts the others for itself
     pixels: "Pixels | None" = None
     seed: int = 0
+    main_source: int = 0  # the best: gains are measured from it, and scores put on its scale
 
     def run(self, repeats: int | None = None) -> Validation:
         groups, seed = self.truth.images.groups, self.seed
         repeats = repeats or int(np.clip(REPEATED_IMAGES // (groups.max() + 1), 1, MOST_REPEATS))
         repeats = min(repeats, max(MOST_ROWS // len(self.detections), 1))
         folds = [assign_folds(groups, self.detections, seed * MOST_REPEATS + n) for n in range(repeats)]
-        weights = resample(groups, seed=seed)
+        weights, baseline = resample(groups, seed=seed), self._main(self.detections)
         with ThreadPoolExecutor(os.cpu_count()) as pool, progress("Training", FOLDS * repeats + 1) as advance:
-            final = pool.submit(self.fit, np.ones(len(groups), bool))
+            final = pool.submit(self.fit, np.ones(len(groups), bool), transform_last=True)
             fits = [[pool.submit(self._hold_out, fold == k) for k in range(FOLDS)] for fold in folds]
             final.add_done_callback(lambda _: advance(1, ""))
             for fit in (fit for each in fits for fit in each):
                 fit.add_done_callback(lambda _: advance(1, ""))
-            before = Scored.of(self.truth, self.detections)
+            before = Scored.of(self.truth, baseline)
 
             def score(n: int) -> Repeat:
                 chains, outputs, unscaled = zip(*(fit.result() for fit in fits[n]), strict=True)
@@ -93,14 +94,16 @@ class CrossValidator:
             results = list(pool.map(score, range(repeats)))
         gains = np.array([sum(result.shares) for result in results])
         typical = results[np.abs(gains - gains.mean()).argmin()]
-        # A chain is surer of its own training images than of new ones, so its scale comes from the folds.
-        unscaled = np.concatenate([result.unscaled for result in results])
-        chain = final.result().on_scale_of(np.tile(self.detections.score, repeats), unscaled)
+        # The chain is surer of its own images than of new ones, and the folds' chains, with less data, are
+        # less sure. The scores of new images lie between.
+        chain, given, seen = final.result()
+        scores = (np.append(baseline.score, self._main(given).score), np.append(typical.unscaled, seen.score))
+        chain = chain.on_scale_of(*scores)
         return Validation(chain, typical, np.concatenate([result.gain_draws for result in results]))
 
-    def fit(self, images: Bools) -> Chain:
-        """The chain for some images, as yet without a scale."""
-        share = MOST_ROWS / np.count_nonzero(images[self.detections.image])
+    def fit(self, images: Bools, transform_last: bool = False) -> tuple[Chain, Detections, Detections]:
+        """The chain for some images, as yet without a scale, and their rows before and after it."""
+        share = MOST_ROWS * (1 + int(self.detections.source.max())) / np.count_nonzero(images[self.detections.image])
         images = images & (np.random.default_rng(self.seed).random(len(images)) < share)
         truth, detections = (
             self.truth[images[self.truth.image]],
@@ -109,19 +112,23 @@ class CrossValidator:
         graph = graph_for("cooccurrence", truth, self.graphs)
         assert graph is not None
         context, stages = Context(Priors.fit(truth, graph.weights), self.pixels), []
-        detections = _partly_hidden(detections)
+        given = detections = _partly_hidden(detections)
         for step in self.steps:
             if stage := step.fit(TrainSet(truth, detections, context, self.graphs, self.seed)):
                 stages.append(stage)
-                if step is not self.steps[-1]:
+                if transform_last or step is not self.steps[-1]:
                     transform = partial(stage.transform_out_of_fold, groups=truth.images.groups)
                     detections = run(transform, detections, context)
-        return Chain(context.priors, tuple(stages))
+        return Chain(context.priors, tuple(stages)), given, detections
+
+    def _main(self, detections: Detections) -> Detections:
+        return detections[detections.source == self.main_source] if detections.source.any() else detections
 
     def _hold_out(self, images: Bools) -> tuple[Chain, list[Detections], Floats]:
         """The chain of the other images, these images' rows after each step, and their last scores."""
-        chain = self.fit(~images)
-        given = detections = self.detections[images[self.detections.image]]
+        chain = self.fit(~images)[0]
+        detections = self.detections[images[self.detections.image]]
+        given = self._main(detections)
         context, stages, outputs = Context(chain.priors, self.pixels), {type(s): s for s in chain.stages}, []
         for step in self.steps:
             if step.kind in stages:

@@ -1,0 +1,51 @@
+"""How far to trust each source: for a cluster's score, and for its box. Both fits shrink toward a prior.
+
+M: clusters. S: sources.
+"""
+
+import numpy as np
+
+from odgcn_cli.structures import Floats
+
+COPY_COSINE = 0.98
+SCORE_PRIOR, BOX_PRIOR = 400.0, 2.0  # in confident matches; and in units of the loss
+BOX_STEPS, BOX_RATE = 40, 0.15
+
+
+def originality(score: Floats) -> Floats:
+    """(S,) from (M, S) scores: 1 for a source, and a share of that for each of its near-copies."""
+    unit = score / (np.linalg.norm(score, axis=0) + 1e-12)
+    return 1 / np.maximum((unit.T @ unit > COPY_COSINE).sum(axis=1), 1)
+
+
+def score_weights(score: Floats, target: Floats, weight: Floats, prior: Floats) -> Floats:
+    """(S,) summing to 1: stacking by non-negative least squares (Breiman, 1996)."""
+    from scipy.optimize import nnls
+
+    gram, pull = (score.T * weight) @ score, (weight * target) @ score
+    ridge = SCORE_PRIOR * np.trace(gram) / len(gram) / (weight @ target + 1e-9) * weight.mean() / 4 + 1e-9
+    mean = score @ prior
+    prior = prior * ((weight * target) @ mean) / (weight @ mean**2 + 1e-12)
+    root = np.linalg.cholesky(gram + ridge * np.eye(len(gram)))
+    fitted = nnls(root.T, np.linalg.solve(root, pull + ridge * prior))[0] + 0.02 * prior + 1e-12
+    return fitted / fitted.sum()
+
+
+def box_weights(log_score: Floats, error: Floats, prior: Floats, scale: float) -> tuple[Floats, float]:
+    """A member weighs its source's (S,) weight times a power of its score. Returns both.
+
+    `log_score` is (M, S), NaN for an absent source; `error` is (M, S, 4), of which `scale` is typical.
+    """
+    absent, log_score = np.isnan(log_score), np.nan_to_num(log_score)
+    start = np.append(np.log(prior), 1.0)
+    fitted, momentum, size = start.copy(), np.zeros(len(start)), np.zeros(len(start))
+    for step in range(1, BOX_STEPS + 1):  # Adam, on a Cauchy loss
+        share = np.exp(fitted[:-1] + fitted[-1] * log_score) * ~absent + 1e-30
+        share /= share.sum(axis=1, keepdims=True)
+        fused = np.einsum("ms,mse->me", share, error)
+        slope = fused / (scale**2 + fused**2)
+        by_member = share * (np.einsum("me,mse->ms", slope, error) - (slope * fused).sum(axis=1, keepdims=True))
+        gradient = np.append(by_member.sum(axis=0), (by_member * log_score).sum()) + 4 * BOX_PRIOR * (fitted - start)
+        momentum, size = 0.7 * momentum + 0.3 * gradient, 0.9 * size + 0.1 * gradient**2
+        fitted -= BOX_RATE * (1 - step / (BOX_STEPS + 1)) * 2 * momentum / (np.sqrt(size / (1 - 0.9**step)) + 1e-9)
+    return np.exp(fitted[:-1]), float(np.clip(fitted[-1], 0, 4))

@@ -69,7 +69,11 @@ def _compare(
                     continue
                 p, other_area, iou, mine, theirs = score[j], sides[j, 0] * sides[j, 1], 0.0, 0.0, 0.0
                 if shared > 0:
-                    iou, mine, theirs = shared / (area + other_area - shared), shared / area, shared / other_area
+                    iou, mine, theirs = (
+                        shared / (area + other_area - shared),
+                        shared / area,
+                        shared / other_area,
+                    )
                 if shared == 0:
                     f[CLASS_RANK] += j < i
                 elif not same:

@@ -8,8 +8,8 @@ import numpy as np
 from odgcn_cli.structures import Floats
 
 COPY_COSINE = 0.98
-SCORE_PRIOR, BOX_PRIOR = 400.0, 2.0  # in confident matches; and in units of the loss
-BOX_STEPS, BOX_RATE = 40, 0.15
+SCORE_PRIOR, BOX_PRIOR = 400.0, 8.0  # in confident matches; and in units of the loss
+BOX_STEPS, BOX_RATE = 40, 0.3
 
 
 def originality(score: Floats) -> Floats:
@@ -31,21 +31,27 @@ def score_weights(score: Floats, target: Floats, weight: Floats, prior: Floats) 
     return fitted / fitted.sum()
 
 
-def box_weights(log_score: Floats, error: Floats, prior: Floats, scale: float) -> tuple[Floats, float]:
-    """A member weighs its source's (S,) weight times a power of its score. Returns both.
+def box_weights(
+    log_score: Floats, size: Floats, error: Floats, prior: Floats, scale: float
+) -> tuple[Floats, float]:
+    """The log of a member's weight is its source's (S, 2) line in `size`, plus a multiple of `log_score`.
 
     `log_score` is (M, S), NaN for an absent source; `error` is (M, S, 4), of which `scale` is typical.
     """
-    absent, log_score = np.isnan(log_score), np.nan_to_num(log_score)
-    start = np.append(np.log(prior), 1.0)
-    fitted, momentum, size = start.copy(), np.zeros(len(start)), np.zeros(len(start))
+    present, log_score, sources = ~np.isnan(log_score), np.nan_to_num(log_score), len(prior)
+    start = np.concatenate([np.log(prior), np.zeros(sources), [1.0]])
+    fitted, momentum, square = start.copy(), np.zeros(len(start)), np.zeros(len(start))
     for step in range(1, BOX_STEPS + 1):  # Adam, on a Cauchy loss
-        share = np.exp(fitted[:-1] + fitted[-1] * log_score) * ~absent + 1e-30
-        share /= share.sum(axis=1, keepdims=True)
+        share = (
+            np.exp(fitted[:sources] + np.outer(size, fitted[sources:-1]) + fitted[-1] * log_score) * present
+        )
+        share /= share.sum(axis=1, keepdims=True) + 1e-300
         fused = np.einsum("ms,mse->me", share, error)
         slope = fused / (scale**2 + fused**2)
-        by_member = share * (np.einsum("me,mse->ms", slope, error) - (slope * fused).sum(axis=1, keepdims=True))
-        gradient = np.append(by_member.sum(axis=0), (by_member * log_score).sum()) + 4 * BOX_PRIOR * (fitted - start)
-        momentum, size = 0.7 * momentum + 0.3 * gradient, 0.9 * size + 0.1 * gradient**2
-        fitted -= BOX_RATE * (1 - step / (BOX_STEPS + 1)) * 2 * momentum / (np.sqrt(size / (1 - 0.9**step)) + 1e-9)
-    return np.exp(fitted[:-1]), float(np.clip(fitted[-1], 0, 4))
+        pull = share * (np.einsum("me,mse->ms", slope, error) - (slope * fused).sum(axis=1, keepdims=True))
+        gradient = np.concatenate([pull.sum(axis=0), size @ pull, [(pull * log_score).sum()]])
+        gradient += BOX_PRIOR * (fitted - start)
+        momentum, square = 0.7 * momentum + 0.3 * gradient, 0.9 * square + 0.1 * gradient**2
+        rate = BOX_RATE * (1 - step / (BOX_STEPS + 1))
+        fitted -= rate * momentum / (np.sqrt(square / (1 - 0.9**step)) + 1e-9)
+    return fitted[:-1].reshape(2, sources).T.copy(), float(np.clip(fitted[-1], 0, 4))

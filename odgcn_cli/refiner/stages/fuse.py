@@ -15,7 +15,7 @@ import numpy as np
 
 from odgcn_cli.evaluation.matching import nearest
 from odgcn_cli.refiner.features.clusters import cluster, leaders, within_cap
-from odgcn_cli.refiner.learners.logistic import fit_line, logit, sigmoid, soft_clip
+from odgcn_cli.refiner.learners.logistic import fit_line, fit_linear, logit, sigmoid, soft_clip
 from odgcn_cli.refiner.learners.source_weights import box_weights, originality, score_weights
 from odgcn_cli.refiner.stage import Context, Reason, Stage, TrainSet
 from odgcn_cli.refiner.stages.boxes import AXIS, OUTWARD, TYPICAL_ERROR, edge_errors, shifted
@@ -61,17 +61,18 @@ class Fuse(Stage, frozen=True):
     purpose = "merges the sources' boxes"
     calibrates = True
 
-    lines: Floats  # (S, 2) calibrate each source's log-odds
+    usual_size: float  # the log of an object's area
+    lines: Floats  # (S, 3) calibrate each source: slopes in log-odds and in size, and an intercept
     bias: Floats  # (S, 4) the usual error of each edge
     knows: Bools  # (C, S) whether a source can give a class
     weight: Floats  # (S,) in the score; 0 for a source that is ignored
-    box_weight: Floats  # (S,)
+    box_weight: Floats  # (S, 2) its log, and the slope of that in size
     box_power: float
     line: tuple[float, float]  # calibrates the mean score
     described: tuple[int, ...]
 
     def __post_init__(self) -> None:
-        for name, shape in (("lines", (2,)), ("bias", (4,)), ("box_weight", ())):
+        for name, shape in (("lines", (3,)), ("bias", (4,)), ("box_weight", (2,))):
             check_shape(name, getattr(self, name), (len(self.weight), *shape))
         check_shape("knows", self.knows, (len(self.knows), len(self.weight)))
 
@@ -79,10 +80,13 @@ class Fuse(Stage, frozen=True):
     def fit(cls, train_set: TrainSet, *, sources: int = 2) -> Self:
         truth, given, priors = train_set.truth, train_set.detections, train_set.context.priors
         objects, parts = truth[~truth.crowd], (given[given.source == s] for s in range(sources))
-        lines, bias, worth, expected = map(np.array, zip(*(_alone(truth, part) for part in parts), strict=True))
+        usual = float(np.median(np.log(objects.xywh[:, 2:].prod(axis=1) + 1e-12))) if len(objects) else 0.0
+        lines, bias, worth, expected = map(
+            np.array, zip(*(_alone(truth, part, usual) for part in parts), strict=True)
+        )
         knows = (expected > 0) | (expected.max(axis=0) < SURE_CLASS)
         prior = worth * (worth >= USELESS * worth.max()) + 1e-9 * (worth == worth.max())
-        stage = cls(lines, bias, knows.T.copy(), prior, np.ones(sources), 1.0, (1.0, 0.0), ())
+        stage = cls(usual, lines, bias, knows.T.copy(), prior, np.zeros((sources, 2)), 1.0, (1.0, 0.0), ())
         clusters, used = stage._clusters(given), prior > 0
         share = originality(clusters.score)
         prior = np.sqrt(prior) * share
@@ -94,7 +98,10 @@ class Fuse(Stage, frozen=True):
         member, true_xywh = clusters.member[rows], objects.xywh[target[rows], None]
         error = (clusters.rows.xyxy[member] - xywh_to_xyxy(true_xywh)) / (true_xywh[..., 2 + AXIS] + 1e-9)
         log_score = np.where(member >= 0, np.log(clusters.score[rows] + 1e-9), np.nan)
-        box_weight, power = box_weights(log_score, error * (member >= 0)[..., None], share, TYPICAL_ERROR)
+        size = _size(clusters.fused.xywh[rows], usual)
+        box_weight, power = box_weights(
+            log_score, size, error * (member >= 0)[..., None], share, TYPICAL_ERROR
+        )
         stage = msgspec.structs.replace(stage, box_weight=box_weight, box_power=power, weight=prior)
 
         clusters = stage._clusters(given)
@@ -129,24 +136,33 @@ class Fuse(Stage, frozen=True):
     ) -> dict[tuple[int, int], list[Reason]]:
         clusters, kept, fused = self._fuse(detections)
         given, explained = dict(zip(detections.row.tolist(), detections.score.tolist(), strict=True)), {}
-        for row, label, score, members in zip(fused.row, fused.label, fused.score, clusters.member[kept], strict=True):
+        for row, label, score, members in zip(
+            fused.row, fused.label, fused.score, clusters.member[kept], strict=True
+        ):
             seen = [f"{s + 1} ({given[clusters.rows.row[m]]:.2f})" for s, m in enumerate(members) if m >= 0]
             text = f"seen by source{'s' * (len(seen) > 1)} {', '.join(seen)} of {len(members)}"
-            explained[int(row), int(label)] = [Reason(text, float(np.diff(logit(np.array([given[row], score])))[0]))]
+            explained[int(row), int(label)] = [
+                Reason(text, float(np.diff(logit(np.array([given[row], score])))[0]))
+            ]
         return explained
 
     def _fuse(self, detections: Detections) -> tuple[Clusters, Ints, Detections]:
         clusters = self._clusters(detections)
-        fused = replace(clusters.fused, score=sigmoid(self.line[0] * logit(self._mean(clusters)) + self.line[1]))
+        fused = replace(
+            clusters.fused, score=sigmoid(self.line[0] * logit(self._mean(clusters)) + self.line[1])
+        )
         kept = np.flatnonzero(within_cap(fused, detections, FULL_IMAGE))
         return clusters, kept, fused[kept]
 
     def _clusters(self, detections: Detections) -> Clusters:
         rows = detections if self.weight.all() else detections[self.weight[detections.source] > 0]
-        slope, intercept = self.lines[rows.source].T
-        score = sigmoid(slope * soft_clip(logit(rows.score)) + intercept)
+        line, size = self.lines[rows.source].T, _size(rows.xywh, self.usual_size)
+        score = sigmoid(line[0] * soft_clip(logit(rows.score)) + line[1] * size + line[2])
         rows = replace(rows, score=score, xywh=_unbiased(rows, self.bias))
-        weight = self.box_weight[rows.source] * score**self.box_power
+        weight = (
+            np.exp(self.box_weight[rows.source, 0] + self.box_weight[rows.source, 1] * size)
+            * score**self.box_power
+        )
         cluster_of, xyxy = cluster(rows, weight, CLUSTER_IOU, exclusive=True)
         member = np.full((len(xyxy), len(self.weight)), -1)
         member[cluster_of, rows.source] = np.arange(len(rows))
@@ -169,12 +185,16 @@ class Fuse(Stage, frozen=True):
     def _columns(self, clusters: Clusters, kept: Ints, fused: Detections) -> dict[str, Floats]:
         rows, member, score = clusters.rows, clusters.member[kept], clusters.score[kept]
         present, sides = member >= 0, np.maximum(fused.xywh[:, None, 2 + AXIS], 1e-9)
-        offset = ((rows.xyxy[member] - fused.xyxy[:, None]) * OUTWARD / sides).clip(-1, 1) * present[..., None]
+        offset = ((rows.xyxy[member] - fused.xyxy[:, None]) * OUTWARD / sides).clip(-1, 1) * present[
+            ..., None
+        ]
         say = present * self.weight
         agreement = clusters.agreement[kept]
 
         # Each source's best other box there: of the same class, and of another.
-        near, row, overlap = overlapping_pairs(fused.image, fused.xywh, rows.image, rows.xywh, min_iou=NEARBY_IOU)
+        near, row, overlap = overlapping_pairs(
+            fused.image, fused.xywh, rows.image, rows.xywh, min_iou=NEARBY_IOU
+        )
         source, nearby = rows.source[row], np.zeros((len(fused), len(self.weight), 2))
         place = (near * len(self.weight) + source) * 2 + (rows.label[row] != fused.label[near])
         np.maximum.at(nearby.reshape(-1), place, rows.score[row] * overlap * (member[near, source] != row))
@@ -182,7 +202,8 @@ class Fuse(Stage, frozen=True):
             "fuse_share": say.sum(axis=1),
             "fuse_best": logit(score.max(axis=1)),
             "fuse_agreement": (agreement * score) @ self.weight,
-            "fuse_spread": np.einsum("ms,mse->me", say, np.abs(offset)) / (say.sum(axis=1, keepdims=True) + 1e-9),
+            "fuse_spread": np.einsum("ms,mse->me", say, np.abs(offset))
+            / (say.sum(axis=1, keepdims=True) + 1e-9),
             "fuse_same_class": nearby[..., 0] @ self.weight,
             "fuse_other_class": nearby[..., 1] @ self.weight,
         }
@@ -198,15 +219,23 @@ class Fuse(Stage, frozen=True):
         return {name: column.astype(np.float32) for name, column in columns.items()}
 
 
-def _alone(truth: GroundTruth, rows: Detections) -> tuple[tuple[float, float], Floats, float, Floats]:
-    """One source's calibration, its bias (4,), its worth, and the matches that it expects in each class (C,)."""
+def _size(xywh: Floats, usual: float) -> Floats:
+    """The log of a box's side, over the usual one."""
+    return ((np.log(xywh[:, 2] * xywh[:, 3] + 1e-12) - usual) / 2).clip(-2.5, 2.5)
+
+
+def _alone(truth: GroundTruth, rows: Detections, usual_size: float) -> tuple[Floats, Floats, float, Floats]:
+    """One source's line, bias and worth, and the matches that it expects in each class."""
     rate, counts = match_rate(truth, rows)
     if not rate.any():
-        return (1.0, -10.0), np.zeros(4), 0.0, np.zeros(len(truth.classes))
-    log_odds, objects = soft_clip(logit(rows.score)), truth[~truth.crowd]
+        return np.array([1.0, 0, -10]), np.zeros(4), 0.0, np.zeros(len(truth.classes))
+    inputs, objects = (
+        np.array([soft_clip(logit(rows.score)), _size(rows.xywh, usual_size)]),
+        truth[~truth.crowd],
+    )
     sample, weight = thin(np.sqrt(rows.score + 1e-6), MOST_ROWS, 0)
-    line = fit_line(log_odds[sample], rate[sample], (counts[sample] + 1e-9) * weight)
-    score, matched = sigmoid(line[0] * log_odds + line[1]), rows[rate > 0]
+    line = fit_linear(inputs[:, sample], rate[sample], (counts[sample] + 1e-9) * weight)
+    score, matched = sigmoid(line[:2] @ inputs + line[2]), rows[rate > 0]
     error = edge_errors(matched.xywh, objects.xywh[nearest(objects, matched)[0]])
     bias = np.median(error, axis=0) * len(error) / (len(error) + BIAS_PRIOR)
     return line, bias, float(score @ rate), np.bincount(rows.label, score, len(truth.classes))

@@ -3,7 +3,6 @@
 C: classes.
 """
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
@@ -27,7 +26,6 @@ from odgcn_cli.structures.overlaps import overlapping_pairs
 TREES = TreeParams(trees=100, leaves=16, rate=0.1, l2=10, feature_share=0.4, random_cuts=True)
 MOST_MISSES = 40_000
 GROUPS = 4
-LEAST_GAIN = 0
 GROWTH_FACTOR, FULL_IMAGE = 3, 100  # an image gets at most 3 times its rows, and does not grow past 100
 
 
@@ -83,11 +81,6 @@ class Relabel(Stage, frozen=True):
         weight /= weight[gain > 0].mean()
         slope, intercept = fit_line(features["prior_logit"], gain, weight)
         start = slope * features["prior_logit"] + intercept
-        share_of_class = 1 / np.exp(features["class_count"]) / np.count_nonzero(priors.count)
-        expected = (gain * sigmoid(start)) @ share_of_class  # AP: precision, times the recall that it adds
-        if os.environ.get("DBG"): print("relabel", 100*expected, np.count_nonzero(gain))
-        if expected < LEAST_GAIN:
-            return None
         trees = TREES.shortened(np.clip(np.count_nonzero(gain) / 300, 0.3, 1))
         forest = Forest.fit(features, gain, weight, start, "cross_entropy", trees, seed)
         return cls(_confusion(sources, objects, priors), offered, (slope, intercept), forest)

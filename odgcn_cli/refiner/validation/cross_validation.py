@@ -103,7 +103,11 @@ class CrossValidator:
 
     def fit(self, images: Bools, transform_last: bool = False) -> tuple[Chain, Detections, Detections]:
         """The chain for some images, as yet without a scale, and their rows before and after it."""
-        share = MOST_ROWS * (1 + int(self.detections.source.max())) / np.count_nonzero(images[self.detections.image])
+        share = (
+            MOST_ROWS
+            * (1 + int(self.detections.source.max()))
+            / np.count_nonzero(images[self.detections.image])
+        )
         images = images & (np.random.default_rng(self.seed).random(len(images)) < share)
         truth, detections = (
             self.truth[images[self.truth.image]],

@@ -1,6 +1,6 @@
 """A fair chance for the class graph: OD-GCN with its limits lifted, and the other stages without it.
 
-python -m benchmarks.class_graph [NAME ...]
+python -m benchmarks.class_graph [--adjacency] [NAME ...]
 
 Fitted on two thirds of the images and scored on the rest. Only scores change, and there is no NMS.
 I: images. C: classes, and the background.
@@ -16,7 +16,18 @@ import torch
 from torch import Tensor, nn
 
 import graphs
-from benchmarks.data import arguments, average_precision, files_of, header, line, read, thirds, write
+from benchmarks.data import (
+    Rows,
+    Truth,
+    arguments,
+    average_precision,
+    files_of,
+    header,
+    line,
+    read,
+    thirds,
+    write,
+)
 from benchmarks.processes import refined
 from odgcn_cli.alignment.aligned import align
 from odgcn_cli.formats.detections.reader import read_detections
@@ -34,6 +45,12 @@ VARIANTS = {  # per-class parameters, more channels, AP-aligned loss
     "32 channels, with biases and three poolings": (False, True, False),
     "AP-aligned loss": (False, False, True),
     "All three": (True, True, True),
+}
+ADJACENCIES = {  # D counts neighbours, A keeps its diagonal
+    "D counts neighbours, with the diagonal (the paper)": (True, True),
+    "D counts neighbours, no diagonal": (True, False),
+    "D sums weights, with the diagonal": (False, True),
+    "D sums weights, no diagonal": (False, False),
 }
 STEPS, IMAGES_A_STEP = 600, 32
 
@@ -103,43 +120,70 @@ def variant(train_set: TrainSet, new: Detections, per_class: bool, wide: bool, a
     return forward(gate, pooled, matrix, np.arange(len(pooled)))[1][:, 0].detach().numpy()
 
 
-def measure(data: Path, name: str) -> list[float]:
+def adjacency(graph: np.ndarray, counts: bool, diagonal: bool) -> np.ndarray:
+    edges = np.pad(graph + diagonal * np.eye(len(graph)), (0, 1))
+    degree = (edges > 0 if counts else edges).sum(axis=1, keepdims=True)
+    return (edges / degree.clip(min=1e-9)).astype(np.float32)
+
+
+def prepared(training: tuple[Rows, Truth], test: tuple[Rows, Truth]) -> tuple[TrainSet, Detections]:
     torch.set_num_threads(1)
-    training, (rows, truth) = thirds(*map(read, files_of(data, name)))
     with TemporaryDirectory() as scratch:
-        detections, labels, empty = (
-            Path(scratch, file) for file in ("detections.json", "truth.json", "empty.npz")
-        )
+        detections, labels = Path(scratch, "detections.json"), Path(scratch, "truth.json")
         seen, other = (
-            align(read_detections(write(detections, part[0])), read_ground_truth(write(labels, part[1])))
-            for part in (training, (rows, truth))
+            align(read_detections(write(detections, rows)), read_ground_truth(write(labels, truth)))
+            for rows, truth in (training, test)
         )
-        names = seen.truth.classes.names
+    graph = graphs.bundled_for("cooccurrence", seen.truth.classes.names)
+    context = Context(Priors.fit(seen.truth, graph.weights))
+    return TrainSet(seen.truth, ranked(seen.detections), context), ranked(other.detections)
+
+
+def gains(rows: Rows, truth: Truth, new: Detections, scores: list[np.ndarray]) -> list[float]:
+    outputs = (
+        [rows[n] | {"score": s} for n, s in zip(new.row, each.tolist(), strict=True)] for each in scores
+    )
+    baseline = average_precision(truth, rows)
+    return [average_precision(truth, output) - baseline for output in outputs]
+
+
+def measure_adjacencies(data: Path, name: str) -> list[float]:
+    training, test = thirds(*map(read, files_of(data, name)))
+    train_set, new = prepared(training, test)
+    stages = (
+        odgcn.ODGCN.fit(
+            train_set, keep_classes=True, adjacency_of=partial(adjacency, counts=counts, diagonal=diagonal)
+        )
+        for counts, diagonal in ADJACENCIES.values()
+    )
+    return gains(*test, new, [stage.apply(new, train_set.context).score for stage in stages])
+
+
+def measure(data: Path, name: str) -> list[float]:
+    training, (rows, truth) = thirds(*map(read, files_of(data, name)))
+    train_set, new = prepared(training, (rows, truth))
+    with TemporaryDirectory() as scratch:
+        empty, names = Path(scratch, "empty.npz"), train_set.truth.classes.names
         graphs.save(graphs.Graph(names, np.eye(len(names)), "cooccurrence", "no edges"), empty)
         by_default = [refined(training, rows, *flags) for flags in ((), ("--graph", empty))]
-    graph = graphs.bundled_for("cooccurrence", names)
-    context, new = Context(Priors.fit(seen.truth, graph.weights)), ranked(other.detections)
-    train_set = TrainSet(seen.truth, ranked(seen.detections), context)
-    scores = [odgcn.ODGCN.fit(train_set, keep_classes=True).apply(new, context).score]
+    scores = [odgcn.ODGCN.fit(train_set, keep_classes=True).apply(new, train_set.context).score]
     scores += [variant(train_set, new, *choices) for choices in VARIANTS.values()]
-    outputs = [
-        [rows[n] | {"score": s} for n, s in zip(new.row, each.tolist(), strict=True)] for each in scores
-    ]
-    baseline = average_precision(truth, rows)
     with_graph, without = (average_precision(truth, output) for output in by_default)
-    return [*(average_precision(truth, output) - baseline for output in outputs), with_graph - without]
+    return [*gains(rows, truth, new, scores), with_graph - without]
 
 
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--adjacency", action="store_true", help="Compare four readings of D^-1 A instead.")
     parser.add_argument("names", nargs="*", default=NAMES)
     options = parser.parse_args()
+    task = measure_adjacencies if options.adjacency else measure
     with ProcessPoolExecutor(options.jobs) as pool:
-        columns = list(pool.map(partial(measure, options.data), options.names))
+        columns = list(pool.map(partial(task, options.data), options.names))
     header("", *options.names)
     titles = ("As published", *VARIANTS, "The default refiner, less the same with a graph of no edges")
-    for cells in zip(titles, *columns, strict=True):
+    for cells in zip(ADJACENCIES if options.adjacency else titles, *columns, strict=True):
         line(*cells)
 
 

@@ -36,9 +36,9 @@ def bundled_for(kind: Kind, names: Sequence[str]) -> Graph | None:
     nodes = match_names(names, graph.names)
     known = len(set(nodes) - {None})
     others = [name for name, node in zip(names, nodes, strict=True) if node is None]
-    strangers = match_names(others, _FILLERS).count(None)
+    unknown = match_names(others, _FILLERS).count(None)
     if kind == "attribute":
-        suits = known >= 2 and known > strangers
+        suits = known >= 2 and known > unknown
     else:
-        suits = known >= MIN_COCO_CLASSES and strangers == 0
+        suits = known >= MIN_COCO_CLASSES and unknown == 0
     return graph.for_classes(names)[0] if suits else None

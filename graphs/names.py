@@ -78,15 +78,15 @@ class _Index:
                 return self.whole[key]
         for lemma in filter(None, (*name.lemmas, _BROADER.get(name.lemmas[0]))):
             for table in (self.main, self.other):
-                found = [node for node in table.get(lemma, ()) if not name.contradicts(self.names[node])]
-                if found:
-                    return self._choose(found)
+                candidates = [node for node in table.get(lemma, ()) if not name.contradicts(self.names[node])]
+                if candidates:
+                    return self._choose(candidates)
         return None
 
-    def _choose(self, found: list[int]) -> int | None:
+    def _choose(self, candidates: list[int]) -> int | None:
         """The first will do, since synsets are listed most frequent first; between qualifiers, no guess."""
-        plain = [node for node in found if not self.names[node].qualifier]
-        return (plain or found)[0] if plain or len(found) == 1 else None
+        plain = [node for node in candidates if not self.names[node].qualifier]
+        return (plain or candidates)[0] if plain or len(candidates) == 1 else None
 
 
 def match_names(names: Sequence[str], known: Sequence[str]) -> list[int | None]:

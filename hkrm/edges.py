@@ -2,7 +2,7 @@
 
 B: images. R: regions. D: features. H: width of the first layer. K: R // 2 + 1 offsets.
 
-The edges are symmetric, so half of the pairs are enough. Seat the regions round a table and pair each with
+The edges are symmetric, so half of the pairs are enough. Put the regions in a ring and pair each with
 the one k places on, for k = 0 .. R // 2: that covers every pair, and each offset is a mere view of the
 features. The first layer takes a few offsets at a time, and works their differences out again going backward.
 """
@@ -44,8 +44,8 @@ class EdgeNetwork(nn.Module):
 
 def _pair_index(regions: int, device: torch.device) -> Tensor:
     """(R, R) where the pair (i, j) lies in a flattened (K, R) table of offset by region."""
-    seat = torch.arange(regions, device=device)
-    onward = (seat - seat[:, None]) % max(regions, 1) * regions + seat[:, None]
+    region = torch.arange(regions, device=device)
+    onward = (region - region[:, None]) % max(regions, 1) * regions + region[:, None]
     return torch.minimum(onward, onward.T)  # the shorter way round
 
 

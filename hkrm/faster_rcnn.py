@@ -70,9 +70,8 @@ class HKRMPredictor(nn.Module):
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         width = self.cls_score.in_features
         own, context = features[:, :width].contiguous(), features[:, width:]
-        return self.cls_score(own) + self.cls_context(context), self.bbox_pred(own) + self.bbox_context(
-            context
-        )
+        logits = self.cls_score(own) + self.cls_context(context)
+        return logits, self.bbox_pred(own) + self.bbox_context(context)
 
 
 class ScoredProposals(RegionProposalNetwork):
@@ -103,7 +102,7 @@ class HKRMRoIHeads(RoIHeads):
         regions = self.box_head(self.box_roi_pool(features, xyxy, image_shapes)).flatten(1)  # (N, D)
         geometry = torch.cat(list(map(_geometry, xyxy, objectness, image_shapes)))
 
-        index = _deal([len(boxes) for boxes in xyxy]).to(regions.device)
+        index = _group_regions([len(boxes) for boxes in xyxy]).to(regions.device)
         mask = index >= 0
         classes = None if labels is None else torch.cat(labels)[index] - 1
         enhanced, edge_loss = self.hkrm(regions[index], mask, geometry[index], classes)
@@ -114,8 +113,8 @@ class HKRMRoIHeads(RoIHeads):
         if self.training:
             class_loss, box_loss = fastrcnn_loss(logits, deltas, labels, box_targets)
             return [], {"loss_classifier": class_loss, "loss_box_reg": box_loss, "loss_edges": edge_loss}
-        found = zip(*self.postprocess_detections(logits, deltas, xyxy, image_shapes), strict=True)
-        return [{"boxes": boxes, "labels": label, "scores": score} for boxes, score, label in found], {}
+        detections = zip(*self.postprocess_detections(logits, deltas, xyxy, image_shapes), strict=True)
+        return [{"boxes": boxes, "labels": label, "scores": score} for boxes, score, label in detections], {}
 
 
 def _objectness(xyxy: Tensor, proposals: Tensor) -> Tensor:
@@ -131,14 +130,14 @@ def _geometry(xyxy: Tensor, objectness: Tensor, image_shape: tuple[int, int]) ->
     return torch.column_stack([xywh, objectness])
 
 
-def _deal(counts: list[int]) -> Tensor:
+def _group_regions(counts: list[int]) -> Tensor:
     """(groups, R) the regions that reason together, padded with -1.
 
-    A pretrained detector has up to 1,000 proposals an image, and needs them all to keep its outputs. They are
-    dealt out like cards, best first, into groups of the size that training used. That also keeps cost linear.
+    A pretrained detector has up to 1,000 proposals an image, and needs them all to keep its outputs. They go
+    round-robin, best first, into groups of the size that training used. That also keeps cost linear.
     """
     groups = []
     for regions in torch.arange(sum(counts)).split(counts):
-        hands = max(1, -(-len(regions) // REGIONS))
-        groups += [regions[hand::hands] for hand in range(hands)]
+        count = max(1, -(-len(regions) // REGIONS))
+        groups += [regions[first::count] for first in range(count)]
     return pad_sequence(groups, batch_first=True, padding_value=-1)

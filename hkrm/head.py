@@ -45,10 +45,8 @@ class HKRMHead(nn.Module):
         features: (B, R, D). mask: (B, R), False on padding. geometry: (B, R, 5). labels: (B, R), -1 for
         background. The result is (B, R, out_features): the input, each graph's module, the spatial module.
         """
-        for name, tensor, width in (
-            ("features", features, self.in_features),
-            ("geometry", geometry, GEOMETRY),
-        ):
+        expected = {"features": (features, self.in_features), "geometry": (geometry, GEOMETRY)}
+        for name, (tensor, width) in expected.items():
             if tensor.shape != (*mask.shape, width):
                 raise ValueError(f"{name} must have shape {(*mask.shape, width)}, not {tuple(tensor.shape)}")
         parts, loss = [features.masked_fill(~mask[..., None], 0)], geometry.new_zeros(())

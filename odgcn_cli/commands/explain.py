@@ -36,27 +36,24 @@ def run(
     from odgcn_cli.api.explaining import explain
     from odgcn_cli.formats.images import locate, open_image
     from odgcn_cli.report import explanation
-    from odgcn_cli.report.terminal import printable
+    from odgcn_cli.report.text import printable
 
     refiner = load(model)
-    told = explain(refiner, detections, image_id, images)
-    shown, names = explanation.strongest(told.stories, top), told.class_names
+    traced = explain(refiner, detections, image_id, images)
+    shown, names = explanation.strongest(traced.stories, top), traced.class_names
     if images is not None:
-        photograph = locate(images, [told.name])[0]
+        photograph = locate(images, [traced.name])[0]
         if photograph is None:
-            raise InputError(f"There is no single image {told.name!r} in {images}.")
+            raise InputError(f"There is no single image {traced.name!r} in {images}.")
         output = output or Path(f"{photograph.stem}.explained.png")
         check_outputs([output], [detections, model, photograph], pictures=True)
         with replacing(output) as scratch:
             explanation.picture(open_image(photograph), shown, names, refiner.convention).save(scratch)
         log.info("The picture is in %s.", output)
-    stages = ", ".join(told.stages) or "no stage"
-    echo(
-        printable(
-            f"Image {told.name}: the strongest {len(shown)} of {len(told.stories)} rows, through {stages}."
-        )
-    )
-    if told.familiar:
+    stages = ", ".join(traced.stages) or "no stage"
+    rows = f"the strongest {len(shown)} of {len(traced.stories)} rows"
+    echo(printable(f"Image {traced.name}: {rows}, through {stages}."))
+    if traced.familiar:
         echo("It was in the training set, so this is its held-out result.")
     echo("Under a stage: what each piece of evidence added to the score's log-odds.")
     echo(explanation.describe(shown, names))

@@ -2,9 +2,8 @@
 
 import logging
 from dataclasses import replace
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -16,12 +15,7 @@ log = logging.getLogger(__name__)
 app = typer.Typer(help="Build and inspect class-to-class knowledge graphs.", no_args_is_help=True)
 
 GRAPH = "A graph file, or a bundled graph: coco-cooccurrence, coco-attribute or coco-relationship."
-
-
-class Kind(StrEnum):
-    cooccurrence = "cooccurrence"
-    attribute = "attribute"
-    relationship = "relationship"
+Kind = Literal["cooccurrence", "attribute", "relationship"]  # importing graphs.Kind would load numpy
 
 
 @app.command()
@@ -60,7 +54,7 @@ def build(
     check_outputs([output], [gt, attributes, graph, classes, *parts])
     names = graph_sources.read_class_names(classes, split, top_classes) if classes else None
     if gt:
-        built = graph_sources.graph_from_labels(gt, (kind or Kind.cooccurrence).value, split, top_classes)
+        built = graph_sources.graph_from_labels(gt, kind or "cooccurrence", split, top_classes)
     elif attributes:
         built = graph_sources.graph_from_table(attributes)
     elif graph:

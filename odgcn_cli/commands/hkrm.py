@@ -72,7 +72,8 @@ def train(
     modules: Annotated[
         str | None,
         _option(
-            "LIST", "Any of attribute,relationship,spatial,cooccurrence; or none. [default: the first three]"
+            "LIST",
+            "Any of attribute,relationship,spatial,cooccurrence; all (the first three; default); or none.",
         ),
     ] = None,
     graph: Annotated[

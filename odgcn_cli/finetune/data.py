@@ -7,13 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from odgcn_cli.errors import InputError
-from odgcn_cli.finetune.examples import Examples, find_examples
-from odgcn_cli.finetune.subsets import only_classes
-from odgcn_cli.formats.ground_truth.reader import find_data_yaml, read_ground_truth
-from odgcn_cli.knowledge.ade20k import is_ade20k, read_ade20k
+from odgcn_cli.finetune.examples import Examples, find_examples, only_classes
+from odgcn_cli.formats.ground_truth.reader import find_data_yaml
 from odgcn_cli.knowledge.graph_file import read_graph
-from odgcn_cli.knowledge.graph_sources import carried_over
-from odgcn_cli.knowledge.visual_genome import is_visual_genome, read_visual_genome
+from odgcn_cli.knowledge.graph_sources import carried_over, read_data_set
+from odgcn_cli.knowledge.visual_genome import is_visual_genome
 from odgcn_cli.structures import GroundTruth
 
 TOP_CLASSES = 1000  # the smaller of the paper's two Visual Genome settings
@@ -38,13 +36,17 @@ class Data:
             raise InputError("Give --val-gt or --test-images, not both.")
         if self.val_images and not self.val_gt:
             raise InputError("--val-images needs --val-gt.")
-        truth = self._read(self.gt, self.split or ("train" if find_data_yaml(self.gt) else "val"))
+        if self.top_classes and not is_visual_genome(self.gt):
+            raise InputError(f"--top-classes is for a Visual Genome folder, and {self.gt} is not one.")
+        top_classes = self.top_classes or TOP_CLASSES
+        split = self.split or ("train" if find_data_yaml(self.gt) else "val")
+        truth = read_data_set(self.gt, split, top_classes)
         if self.classes_of:
             truth = _known_to(self.classes_of, truth)
         train = _with_images(truth, self.gt, self.images)
         held_out = None
         if self.val_gt:
-            val_truth = self._read(self.val_gt, self.val_split)
+            val_truth = read_data_set(self.val_gt, self.val_split, top_classes)
             folder = self.val_images or val_truth.images.folder or self.images
             held_out = _with_images(val_truth, self.val_gt, folder)
         elif self.test_images:
@@ -61,13 +63,6 @@ class Data:
         if not train.truth.class_counts().any():
             raise InputError(f"{self.gt} has no object to learn from on the training images.")
         return train, held_out
-
-    def _read(self, path: Path, split: str) -> GroundTruth:
-        if is_visual_genome(path):
-            return read_visual_genome(path, self.top_classes or TOP_CLASSES)
-        if self.top_classes and path == self.gt:
-            raise InputError(f"--top-classes is for a Visual Genome folder, and {path} is not one.")
-        return read_ade20k(path) if is_ade20k(path) else read_ground_truth(path, split)
 
 
 def _with_images(truth: GroundTruth, path: Path, folder: Path | None) -> Examples:

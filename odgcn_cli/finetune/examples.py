@@ -6,17 +6,19 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count, islice
+from itertools import compress, count, islice
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import Dataset
 from torchvision.transforms.functional import pil_to_tensor
 
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats.images import image_size, locate, open_image
+from odgcn_cli.refiner.class_subset import ClassSubset
 from odgcn_cli.runtime.progress import progress
 from odgcn_cli.structures import Bools, GroundTruth, Ints
 from odgcn_cli.structures.boxes import xywh_to_xyxy
@@ -26,7 +28,7 @@ Example = tuple[Tensor, dict[str, Tensor]]  # (3, H, W) bytes, and torchvision's
 
 
 @dataclass(frozen=True)
-class Examples:
+class Examples(Dataset[Example]):
     truth: GroundTruth
     paths: tuple[Path, ...]  # one for each of the truth's images
     fingerprints: Ints  # likewise: equal for copies of a file, whatever their names
@@ -35,8 +37,7 @@ class Examples:
         return len(self.paths)
 
     def only(self, keep: Bools) -> Self:
-        paths = tuple(self.paths[image] for image in np.flatnonzero(keep))
-        truth = self.truth.only_images(np.flatnonzero(keep))
+        truth, paths = self.truth.only_images(np.flatnonzero(keep)), tuple(compress(self.paths, keep))
         return replace(self, truth=truth, paths=paths, fingerprints=self.fingerprints[keep])
 
     @cached_property
@@ -44,6 +45,9 @@ class Examples:
         order = np.flatnonzero(~self.truth.crowd)
         order = order[np.argsort(self.truth.image[order], kind="stable")]
         return np.split(order, np.searchsorted(self.truth.image[order], np.arange(1, len(self))))
+
+    def __getitem__(self, draw: tuple[int, bool]) -> Example:
+        return self.load(*draw)
 
     def load(self, image: int, flip: bool = False) -> Example:
         boxes = self._boxes_of_image[image]
@@ -56,9 +60,13 @@ class Examples:
         xyxy = xywh_to_xyxy(self.truth.xywh[boxes]).clip(0, [width, height, width, height])
         if flip:
             pixels, xyxy = pixels.flip(2), xyxy[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [width, 0, width, 0]
-        solid = (xyxy[:, 2:] - xyxy[:, :2] >= 1).all(1)  # torchvision refuses an empty box
-        labels = torch.tensor(self.truth.label[boxes][solid] + 1, dtype=torch.int64)
-        return pixels, {"boxes": torch.tensor(xyxy[solid], dtype=torch.float32), "labels": labels}
+        valid = (xyxy[:, 2:] - xyxy[:, :2] >= 1).all(1)  # torchvision refuses an empty box
+        labels = torch.tensor(self.truth.label[boxes][valid] + 1, dtype=torch.int64)
+        return pixels, {"boxes": torch.tensor(xyxy[valid], dtype=torch.float32), "labels": labels}
+
+
+def only_classes(truth: GroundTruth, keep: Bools) -> GroundTruth:
+    return ClassSubset(len(keep), np.flatnonzero(keep)).select_truth(truth)
 
 
 def find_examples(truth: GroundTruth, folder: Path) -> Examples:
@@ -92,12 +100,10 @@ def find_examples(truth: GroundTruth, folder: Path) -> Examples:
         log.warning(
             "%d of %d labelled images are left out. The first: %s.", len(faults), len(images), faults[0]
         )
-    keep = np.array([isinstance(result, int) for result in results])
-    usable = tuple(path for path, kept in zip(paths, keep, strict=True) if path and kept)
-    truth = replace(truth, images=replace(images, folder=folder))
-    return Examples(
-        truth.only_images(np.flatnonzero(keep)), usable, np.array([r for r in results if isinstance(r, int)])
-    )
+    usable = [image for image, result in enumerate(results) if isinstance(result, int)]
+    truth = replace(truth, images=replace(images, folder=folder)).only_images(np.array(usable))
+    fingerprints = np.array([results[image] for image in usable])
+    return Examples(truth, tuple(filter(None, (paths[image] for image in usable))), fingerprints)
 
 
 def _fingerprint(path: Path) -> int:
@@ -110,6 +116,5 @@ def draws(images: int, seed: int, first: int) -> Iterator[tuple[int, bool]]:
     for epoch in count(first // images):
         random = np.random.default_rng([seed, epoch])
         order, flips = random.permutation(images), random.random(images) < 0.5
-        yield from islice(
-            zip(order.tolist(), flips.tolist(), strict=True), max(0, first - epoch * images), None
-        )
+        pairs = zip(order.tolist(), flips.tolist(), strict=True)
+        yield from islice(pairs, max(0, first - epoch * images), None)

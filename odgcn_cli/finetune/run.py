@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
-from graphs import Graph
+from graphs import KINDS, Graph
 from hkrm.precision import fastest_dtype
 from odgcn_cli.detectors.adapters.finetuned import (
     FILE_NAME,
@@ -25,14 +25,16 @@ from odgcn_cli.detectors.adapters.finetuned import (
 )
 from odgcn_cli.detectors.loading import require
 from odgcn_cli.errors import InputError
+from odgcn_cli.evaluation.scored import Scored
 from odgcn_cli.finetune import validation
 from odgcn_cli.finetune.data import Data
 from odgcn_cli.finetune.examples import Examples
 from odgcn_cli.finetune.held_out_file import write_held_out
-from odgcn_cli.finetune.knowledge import choose_graphs, parse_modules
+from odgcn_cli.finetune.knowledge import choose_graphs
 from odgcn_cli.finetune.recipe import Recipe, default_lr, default_size
 from odgcn_cli.finetune.start import Start, adapt, from_backbone, from_detector
 from odgcn_cli.finetune.trainer import Trainer
+from odgcn_cli.refiner.pixels.spec import parse_modules
 from odgcn_cli.runtime.processes import ProcessGroup
 from odgcn_cli.runtime.progress import progress
 from odgcn_cli.structures import Detections, GroundTruth
@@ -84,7 +86,7 @@ class Run:
         if self.lr is not None and not 0 < self.lr < math.inf:
             raise InputError(f"--lr must be above 0, not {self.lr}.")
         require("timm", "Training a detector")
-        modules = None if self.modules is None else parse_modules(self.modules)
+        modules = None if self.modules is None else parse_modules(self.modules, (*KINDS, "spatial"))
         train, held_out = self.data.load(self.seed)
         classes = train.truth.classes
         graphs = choose_graphs(modules, self.graphs, train.truth)
@@ -108,12 +110,12 @@ class Run:
         if self.processes.from_leader(trainer.step) != trainer.step:
             raise InputError(f"To resume, every machine needs the same {self.output}: share it, or copy it.")
 
-        rival = from_detector(self.baseline, classes) if self.baseline else start
+        baseline = from_detector(self.baseline, classes) if self.baseline else start
         before = None
         if held_out:
-            held_out = validation.unseen(held_out, [*start.seen, *rival.seen], classes.names)
-            before = self._before(rival, held_out)
-            rival.model.cpu()
+            held_out = validation.unseen(held_out, [*start.seen, *baseline.seen], classes.names)
+            before = self._before(baseline, held_out)
+            baseline.model.cpu()
             if self.data.test_images and self.processes.leads:
                 write_held_out(self.output, held_out.truth)
         log.info(
@@ -142,7 +144,7 @@ class Run:
         if not is_finetuned(self.output):
             return
         saved, tensors = read_finetuned(self.output)
-        old, new = _terms(saved), _terms(description)
+        old, new = _settings(saved), _settings(description)
         if changed := [name for name in new if old.get(name) != new[name]]:
             raise InputError(
                 f"{self.output} holds a run that differs in {', '.join(changed)}. Repeat its command to "
@@ -156,12 +158,12 @@ class Run:
             ) from error
         log.info("%s has %d of its %d steps already; resuming.", self.output, saved.step, saved.steps)
 
-    def _before(self, rival: Start, held_out: Examples) -> Detections | None:
+    def _before(self, baseline: Start, held_out: Examples) -> Detections | None:
         """A detector scores 0 on a class that it never learnt, and beating that is no gain."""
-        known = validation.known_classes(held_out.truth, rival.names)
+        known = validation.known_classes(held_out.truth, baseline.names)
         unknown = np.flatnonzero(~known & (held_out.truth.class_counts() > 0))
         if not len(unknown):
-            return validation.detect(rival.model, rival.names, held_out, self.device, self.processes)
+            return validation.detect(baseline.model, baseline.names, held_out, self.device, self.processes)
         example = held_out.truth.classes.names[unknown[0]]
         lack = f"has not learnt {len(unknown)} of the held-out classes, such as {example!r}"
         if self.baseline:
@@ -195,23 +197,18 @@ class Run:
                     detections = validation.detect(
                         trainer.model, description.class_names, held_out, self.device, self.processes
                     )
-                    ap = validation.average_precision(held_out.truth, detections)
+                    ap = Scored.of(held_out.truth, detections).ap
                     log.info("Step %d of %d: held-out AP %.2f", trainer.step, steps, 100 * ap)
 
 
-def _terms(description: Description) -> dict[str, Any]:
+def _settings(description: Description) -> dict[str, Any]:
     return description.settings | msgspec.structs.asdict(description.architecture)
 
 
 def _digest(train: Examples, graphs: Sequence[Graph]) -> str:
     truth = train.truth
     digest = hashlib.sha256(repr(truth.classes).encode())
-    for array in (
-        train.fingerprints,
-        truth.image,
-        truth.label,
-        truth.xywh,
-        *(graph.weights for graph in graphs),
-    ):
+    arrays = (train.fingerprints, truth.image, truth.label, truth.xywh, *(graph.weights for graph in graphs))
+    for array in arrays:
         digest.update(array.tobytes())
     return digest.hexdigest()

@@ -1,14 +1,12 @@
 """Optimiser steps, in one process or in several under torchrun.
 
-A step's images are cut into passes, which are dealt out to the processes. What a pass holds, and its random
+A step's images are cut into passes, which are divided among the processes. What a pass holds, and its random
 numbers, depend only on the seed and its place in the run. So the number of processes does not change the
 gradients, and a resumed run is the run that was killed.
 """
 
 import math
-from collections import deque
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from itertools import islice
 
@@ -16,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader
 from torchvision.models.detection import FasterRCNN
 
 from hkrm.precision import mixed_precision
@@ -27,7 +26,8 @@ from odgcn_cli.runtime.devices import fastest_layout
 from odgcn_cli.runtime.processes import ProcessGroup
 
 MAX_GRADIENT_NORM = 10.0
-STEPS_AHEAD = 4  # whose images are decoded meanwhile
+WORKERS = {"cpu": 0}  # that decode images. A CPU needs its cores for the network.
+ACCELERATOR_WORKERS = 4
 
 
 class Trainer:
@@ -62,7 +62,7 @@ class Trainer:
         """Take the remaining steps, and yield the losses of each."""
         network = self.model
         if self.processes.size > 1:
-            # The team talks through the CPU. Gradients need the device's own backend: NCCL on a GPU.
+            # The processes talk through the CPU. Gradients need the device's own backend: NCCL on a GPU.
             torch.get_device_module(self.device).set_device(self.device)
             group = distributed.new_group(backend=distributed.get_default_backend_for_device(self.device))
             network = DistributedDataParallel(self.model, process_group=group, broadcast_buffers=False)
@@ -79,10 +79,8 @@ class Trainer:
         self, network: FasterRCNN | DistributedDataParallel, batch: list[Example]
     ) -> dict[str, float]:
         """Gradients of the mean loss over all processes' batches, and those losses."""
-        for layer in self.model.modules():
-            layer.training = not isinstance(
-                layer, nn.BatchNorm2d
-            )  # two images are too few for its statistics
+        for layer in self.model.modules():  # two images are too few for batch norm's statistics
+            layer.training = not isinstance(layer, nn.BatchNorm2d)
         passes, totals = len(batch) // self.pass_size, []
         for number in range(passes):
             place = [self.recipe.seed, self.step, self.processes.rank * passes + number]
@@ -119,21 +117,15 @@ class Trainer:
         self.scaler.update()
         self.step += 1
 
-    def _batches(self, examples: Examples) -> Iterator[list[Example]]:
+    def _batches(self, examples: Examples) -> DataLoader:
         """This process's share of each remaining step."""
         size, share = self.recipe.batch_size, self.recipe.batch_size // self.processes.size
-        stream = draws(len(examples), self.recipe.seed, self.step * size)
-        waiting: deque[list[Future[Example]]] = deque()
-        with ThreadPoolExecutor(min(8, 2 * share)) as pool:
-            for _ in range(self.step, self.recipe.steps):
-                mine = list(islice(stream, size))[
-                    self.processes.rank * share : (self.processes.rank + 1) * share
-                ]
-                waiting.append([pool.submit(examples.load, *draw) for draw in mine])
-                if len(waiting) > STEPS_AHEAD:
-                    yield [example.result() for example in waiting.popleft()]
-            while waiting:
-                yield [example.result() for example in waiting.popleft()]
+        stream, first = draws(len(examples), self.recipe.seed, self.step * size), self.processes.rank * share
+        batches = (
+            list(islice(stream, size))[first : first + share] for _ in range(self.step, self.recipe.steps)
+        )
+        workers = WORKERS.get(self.device.type, ACCELERATOR_WORKERS)
+        return DataLoader(examples, batch_sampler=batches, num_workers=workers, collate_fn=list)
 
     def state(self) -> dict[str, Tensor]:
         """The weights and, while steps remain, all else that `restore` needs."""

@@ -1,6 +1,7 @@
 """Scoring a detector on held-out images, and comparing two on equal terms."""
 
 import logging
+from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,9 +12,7 @@ from torchvision.models.detection import FasterRCNN
 from graphs import match_names
 from odgcn_cli.detectors.settings import FLOOR
 from odgcn_cli.errors import InputError
-from odgcn_cli.evaluation.scored import Scored
-from odgcn_cli.finetune.examples import Examples
-from odgcn_cli.finetune.subsets import only_classes
+from odgcn_cli.finetune.examples import Examples, only_classes
 from odgcn_cli.runtime.devices import fastest_layout
 from odgcn_cli.runtime.processes import ProcessGroup
 from odgcn_cli.runtime.progress import progress
@@ -73,14 +72,6 @@ def detect(
                 np.full(len(score), image), positions[label - 1], xyxy_to_xywh(xyxy), score
             )
             advance(processes.size, "")
-    parts = {
-        image: part
-        for share in processes.from_leader(processes.gather(parts))
-        for image, part in share.items()
-    }
+    parts = dict(ChainMap(*processes.from_leader(processes.gather(parts))))
     detections = Detections.join([parts[image] for image in range(len(examples))])
     return replace(detections, row=np.arange(len(detections)))[detections.label >= 0]
-
-
-def average_precision(truth: GroundTruth, detections: Detections) -> float:
-    return Scored.of(truth, detections).ap

@@ -12,6 +12,7 @@ from odgcn_cli.formats.limits import check_class_count
 from odgcn_cli.knowledge import visual_genome
 from odgcn_cli.knowledge.ade20k import is_ade20k, read_ade20k
 from odgcn_cli.knowledge.attribute_table import read_attribute_table
+from odgcn_cli.knowledge.defaults import counted_graph
 from odgcn_cli.structures import GroundTruth
 
 
@@ -23,7 +24,7 @@ def graph_from_labels(path: Path, kind: graphs.Kind, split: str, top_classes: in
             "Boxes say nothing of attributes. Give a class-by-attribute CSV with --attributes, a Visual "
             "Genome folder with --gt, or carry the bundled one over with --graph coco-attribute --classes."
         )
-    truth = _read_truth(path, split, top_classes)
+    truth = read_data_set(path, split, top_classes)
     names, name = truth.classes.names, path.resolve().name
     if not len(truth):
         raise InputError(f"{path} has no boxes to build a graph from.")
@@ -35,11 +36,8 @@ def graph_from_labels(path: Path, kind: graphs.Kind, split: str, top_classes: in
         counts = visual_genome.count_relationships(path, names)
         source = f"Visual Genome ({name}): {counts.sum():,.0f} relationships"
         return graphs.relationships_from_counts(names, counts, source)
-    if kind == "relationship":
-        single = truth[~truth.crowd]  # a crowd's box says that the class is there, but not where each one is
-        graph = graphs.relationships_from_boxes(names, single.image, single.label, single.xywh)
-    else:
-        graph = graphs.cooccurrence(names, truth.image, truth.label)
+    graph = counted_graph(kind, truth)
+    assert graph is not None
     return replace(graph, source=f"{name}: {graph.source} in {len(truth.images):,} images")
 
 
@@ -51,7 +49,7 @@ def graph_from_table(path: Path) -> graphs.Graph:
 def read_class_names(path: Path, split: str, top_classes: int) -> tuple[str, ...]:
     """From a text file of one name a line, or from any ground truth."""
     if path.suffix.lower() not in (".txt", ".names"):
-        return _read_truth(path, split, top_classes).classes.names
+        return read_data_set(path, split, top_classes).classes.names
     names = tuple(filter(None, map(str.strip, read_text(path).splitlines())))
     check_class_count(path, len(names))
     return names
@@ -66,7 +64,8 @@ def carried_over(graph: graphs.Graph, names: tuple[str, ...]) -> tuple[graphs.Gr
     return carried, unmatched
 
 
-def _read_truth(path: Path, split: str, top_classes: int) -> GroundTruth:
+def read_data_set(path: Path, split: str, top_classes: int) -> GroundTruth:
+    """Visual Genome, ADE20K, or any other ground truth."""
     if visual_genome.is_visual_genome(path):
         return visual_genome.read_visual_genome(path, top_classes)
     return read_ade20k(path) if is_ade20k(path) else read_ground_truth(path, split)

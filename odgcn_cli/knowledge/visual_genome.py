@@ -81,10 +81,7 @@ class _Relationships(_OfImage):
 
 
 def find_part(folder: Path, part: str) -> Path | None:
-
-    return next(
-        (path for path in (folder / f"{part}.json", folder / f"{part}.json.gz") if path.is_file()), None
-    )
+    return next(filter(Path.is_file, (folder / f"{part}.json", folder / f"{part}.json.gz")), None)
 
 
 def is_visual_genome(folder: Path) -> bool:

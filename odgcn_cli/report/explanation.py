@@ -7,7 +7,7 @@ import numpy as np
 
 from odgcn_cli.formats.detections.file_convention import FileConvention
 from odgcn_cli.refiner.explain.trace import State, Step, Story
-from odgcn_cli.report.terminal import printable
+from odgcn_cli.report.text import printable
 
 if TYPE_CHECKING:
     from PIL.Image import Image

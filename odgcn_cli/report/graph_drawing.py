@@ -14,7 +14,8 @@ from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import squareform
 
 from graphs import Graph
-from odgcn_cli.report.graph_view import TITLES, neighbour_list, printable
+from odgcn_cli.report.graph_view import TITLES, neighbour_list
+from odgcn_cli.report.text import printable
 from odgcn_cli.structures import Floats, Ints
 
 RING_CLASSES = 90
@@ -56,10 +57,10 @@ def draw(graph: Graph, chosen: Sequence[int], count: int) -> str:
     ]
     for place, ring in enumerate(rings):
         x, y = (place % columns + 0.5) * PANEL, HEADER + (place // columns + 0.5) * PANEL
-        members = order[ring]
-        within = strength[np.ix_(members, members)]
+        in_ring = order[ring]
+        within = strength[np.ix_(in_ring, in_ring)]
         parts.append(f'<g transform="translate({x:.0f} {y:.0f})">')
-        parts.extend(_ring(graph, nodes[members], within, gaps[ring], chosen, count))
+        parts.extend(_ring(graph, nodes[in_ring], within, gaps[ring], chosen, count))
         parts.append("</g>")
     return "\n".join([*parts, "</svg>\n"])
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from graphs import Graph, match_names
 from odgcn_cli.errors import InputError
+from odgcn_cli.report.text import printable
 
 TITLES = {
     "cooccurrence": (
@@ -16,11 +17,6 @@ TITLES = {
     "relationship": ("Relationship graph", "how often two classes are related, against how often each is"),
 }
 BAR = 24
-
-
-def printable(text: str) -> str:
-    """Without the control characters that would command a terminal, or break XML."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
 def find_nodes(graph: Graph, names: Sequence[str]) -> list[int]:

@@ -8,7 +8,6 @@ from odgcn_cli.evaluation.diagnostics import Diagnosis
 from odgcn_cli.evaluation.summary import Summary
 from odgcn_cli.report import charts, wording
 from odgcn_cli.report.gallery import gallery
-from odgcn_cli.report.yolo_val import yolo_val_note
 
 ERRORS = {
     "class": ("Wrong class", "on an object of another class"),
@@ -40,7 +39,7 @@ def render(
         numbers=diagnosis.numbers,
         title=title or "Detection report",
         note=note,
-        yolo_val=yolo_val_note(summary),
+        yolo_val=wording.yolo_val_note(summary),
         wording=wording,
         error_kinds=ERRORS,
         plot=charts,

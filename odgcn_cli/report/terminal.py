@@ -7,8 +7,8 @@ from rich.text import Text
 
 from odgcn_cli.evaluation.summary import Summary
 from odgcn_cli.report import wording
+from odgcn_cli.report.text import printable
 from odgcn_cli.report.wording import Statement, Table, points, signed
-from odgcn_cli.report.yolo_val import yolo_val_note
 
 CLASSES_AT_EACH_END = 5
 STYLES = {"good": "bold green", "bad": "bold red", "neutral": "bold"}
@@ -30,7 +30,7 @@ def show(summary: Summary, title: str | None = None, note: str | None = None) ->
     say(title, "bold")
     say(note, "yellow")
     say(wording.scope(summary))
-    say(yolo_val_note(summary), "dim")
+    say(wording.yolo_val_note(summary), "dim")
     console.print(_drawn(wording.figures_table(summary)))
     if classes := _classes(summary):
         console.print(_drawn(classes))
@@ -44,11 +44,6 @@ def show(summary: Summary, title: str | None = None, note: str | None = None) ->
     say(wording.rows_note(summary))
     say(wording.ranking_note(summary), "yellow")
     state(wording.verdict(summary))
-
-
-def printable(text: str) -> str:
-    """A name from a file must not move the cursor or recolour the terminal."""
-    return "".join(repr(c)[1:-1] if c < " " or "\x7f" <= c < "\xa0" else c for c in text)
 
 
 def _classes(summary: Summary) -> Table | None:

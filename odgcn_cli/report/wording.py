@@ -80,6 +80,14 @@ def verdict(summary: Summary) -> Statement:
     return Statement(f"No clear gain: {signed(gain.AP)} AP", detail)
 
 
+def yolo_val_note(summary: Summary) -> str | None:
+    note = (  # benchmarks/yolo_val.py measures each cause
+        "`yolo val` can differ by a point or two: it interpolates the precision-recall curve in its own way, "
+        "pads images more than `predict` does, and scores boxes before clipping them to the image."
+    )
+    return note if summary.sides[0].scored.truth.from_data_yaml else None
+
+
 def ranking_note(summary: Summary) -> str | None:
     if summary.scores_rank:
         return None

@@ -35,9 +35,9 @@ def test_build_then_show(cli, tmp_path):
     assert graphs.load("g.npz").weights.tolist() == [[1, 0.5, 0.5], [1, 1, 1], [1, 1, 1]]
     shown = cli("graph", "show", "g.npz", "couch", "--top", "1").out
     assert shown.split()[-4:] == ["sofa", "0.500", "#" * 24, "cat"]
-    assert "cat 0.5 | <b>[red]& </b> 0.5" in cli("graph", "show", "g.npz").out
+    assert "cat 0.5 | <b>[red]&\\x1b</b> 0.5" in cli("graph", "show", "g.npz").out
     assert cli("graph", "show", "g.npz", "--svg", "g.svg").status == 0
-    assert sorted(labels((tmp_path / "g.svg").read_text())) == ["<b>[red]& </b>", "cat", "sofa"]
+    assert sorted(labels((tmp_path / "g.svg").read_text())) == ["<b>[red]&\\x1b</b>", "cat", "sofa"]
 
 
 def test_touching_boxes_are_more_related_than_distant_ones(cli):
@@ -48,7 +48,7 @@ def test_touching_boxes_are_more_related_than_distant_ones(cli):
 
 def test_a_table_carried_over_lists_the_classes_that_it_lacks(cli):
     done = cli("graph", "build", "--attributes", "looks.csv", "--classes", "gt.json", "-o", "g.npz")
-    assert "without edges (1): <b>[red]& </b>" in done.out
+    assert "without edges (1): <b>[red]&\\x1b</b>" in done.out
     assert graphs.load("g.npz").weights == pytest.approx(np.array([[1, 1, 0], [1, 1, 0], [0, 0, 1]]))
 
 

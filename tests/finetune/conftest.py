@@ -23,11 +23,15 @@ def backbone(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def shapes(tmp_path_factory):
-    """Simulated: six pictures of two coloured blocks. train.json has four, val.json two, all.json all."""
-    folder, random = tmp_path_factory.mktemp("shapes"), np.random.default_rng(0)
+    return write_shapes(tmp_path_factory.mktemp("shapes"), count=6, seed=0)
+
+
+def write_shapes(folder, count, seed):
+    """Simulated pictures of two coloured blocks. train.json has the first four, and val.json the rest."""
+    random = np.random.default_rng(seed)
     (folder / "images").mkdir()
     images, boxes = [], []
-    for number in range(6):
+    for number in range(count):
         picture = Image.fromarray(random.integers(60, 90, (64, 96, 3), dtype=np.uint8))
         for side in range(2):
             label = (number + side) % 3
@@ -45,7 +49,7 @@ def shapes(tmp_path_factory):
         picture.save(folder / "images" / f"{number}.png")
         images.append({"id": number, "file_name": f"{number}.png", "width": 96, "height": 64})
     categories = [{"id": id_, "name": name} for id_, name in zip(CLASS_IDS, COLOURS, strict=True)]
-    for name, part in {"train": range(4), "val": range(4, 6), "all": range(6)}.items():
+    for name, part in {"train": range(4), "val": range(4, count), "all": range(count)}.items():
         annotations = [box for box in boxes if box["image_id"] in part]
         content = {"images": [images[i] for i in part], "annotations": annotations, "categories": categories}
         (folder / f"{name}.json").write_text(json.dumps(content))

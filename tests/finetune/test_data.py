@@ -11,10 +11,9 @@ from PIL import Image
 import graphs
 from odgcn_cli.detectors.adapters.finetuned import FILE_NAME, load_finetuned, read_finetuned
 from odgcn_cli.finetune.data import Data
-from odgcn_cli.finetune.examples import draws, find_examples
+from odgcn_cli.finetune.examples import draws, find_examples, only_classes
 from odgcn_cli.finetune.held_out_file import HELD_OUT_FILE, write_held_out
-from odgcn_cli.finetune.knowledge import choose_graphs, parse_modules
-from odgcn_cli.finetune.subsets import only_classes
+from odgcn_cli.finetune.knowledge import choose_graphs
 from odgcn_cli.formats.ground_truth.reader import read_ground_truth
 from odgcn_cli.knowledge.ade20k import read_ade20k
 from odgcn_cli.knowledge.visual_genome import read_visual_genome
@@ -136,9 +135,7 @@ def test_a_users_graph_replaces_the_default_of_its_kind(shapes, tmp_path):
     graphs.save(graphs.Graph(("broccoli", "apple"), weights, "attribute", "mine"), tmp_path / "mine.npz")
     attribute, relationship = choose_graphs(None, [tmp_path / "mine.npz"], truth)
     assert attribute.weights[0].tolist() == [1, 0, 0.25] and relationship.kind == "relationship"
-    assert [graph.kind for graph in choose_graphs(parse_modules("Spatial, cooccurrence"), [], truth)] == [
-        "cooccurrence"
-    ]
+    assert [graph.kind for graph in choose_graphs(("spatial", "cooccurrence"), [], truth)] == ["cooccurrence"]
 
 
 @pytest.mark.parametrize(

@@ -12,11 +12,13 @@ import torch
 from graphs import bundled_for
 from odgcn_cli.detectors.adapters.finetuned import FILE_NAME, is_finetuned, read_finetuned
 from odgcn_cli.finetune import run
+from odgcn_cli.finetune import trainer as trainer_module
 from odgcn_cli.finetune.data import Data
 from odgcn_cli.finetune.recipe import Recipe
 from odgcn_cli.finetune.start import adapt, from_backbone
 from odgcn_cli.finetune.trainer import Trainer
 from odgcn_cli.runtime.processes import ALONE
+from tests.finetune.conftest import write_shapes
 
 CPU = torch.device("cpu")
 
@@ -36,7 +38,7 @@ def trainer_and_examples(shapes, backbone, pass_size=None, heads_only=False):
 
 
 def test_hkrm_learns_four_images_and_detect_runs_it(cli, arguments, trained, shapes, tmp_path):
-    folder, detections, truth = tmp_path / "hkrm", tmp_path / "found.json", shapes / "train.json"
+    folder, detections, truth = tmp_path / "hkrm", tmp_path / "detections.json", shapes / "train.json"
     outcome = cli(*arguments(folder, "--from", trained, "--steps", 10))
     assert outcome.status == 0
     assert "edges" in outcome.err and "AP" not in outcome.out + outcome.err
@@ -46,6 +48,23 @@ def test_hkrm_learns_four_images_and_detect_runs_it(cli, arguments, trained, sha
     assert cli("detect", folder, shapes / "images", "--gt", truth, "-o", detections).status == 0
     assert cli("eval", detections, "--gt", truth, "--json", tmp_path / "ap.json").status == 0
     assert json.loads((tmp_path / "ap.json").read_text())["before"]["AP50"] >= 0.3
+
+
+def test_fine_tuning_improves_on_its_start_on_images_that_neither_has_seen(cli, arguments, trained, tmp_path):
+    new, report = write_shapes(tmp_path, count=48, seed=1), tmp_path / "report.json"
+    data = ("--gt", new / "all.json", "--images", new / "images", "--test-images", 16)
+    recipe = ("--from", trained, "--modules", "spatial", "--steps", 30, "--lr", 0.0005, "--val-every", 30)
+    assert cli(*arguments(tmp_path / "out", *data, *recipe, "--json", report)).status == 0
+    figures = json.loads(report.read_text())
+    assert 0 < figures["before"]["AP"] < figures["after"]["AP"] - 0.05
+
+
+def test_workers_load_the_batches_that_the_process_itself_would(shapes, backbone, monkeypatch):
+    trainer, examples = trainer_and_examples(shapes, backbone)
+    whole = list(trainer._batches(examples))
+    monkeypatch.setitem(trainer_module.WORKERS, "cpu", 2)
+    trainer.step = 1
+    torch.testing.assert_close(list(trainer._batches(examples)), whole[1:], rtol=0, atol=0)
 
 
 def test_a_killed_run_resumes_to_the_same_weights(cli, arguments, tmp_path):

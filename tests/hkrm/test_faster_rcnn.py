@@ -107,3 +107,7 @@ def test_mixed_precision_leaves_boxes_in_float32():
 def test_only_a_plain_detector_is_converted():
     with pytest.raises(ValueError, match="plain Faster R-CNN"):
         add_hkrm(converted())
+
+
+def test_torch_still_has_the_private_check_that_fastest_dtype_calls():
+    assert isinstance(torch.cpu._is_avx512_bf16_supported(), bool)

@@ -2,10 +2,14 @@
 
 import hashlib
 import os
+import sqlite3
 from collections.abc import Callable
 from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
+from typing import Any
 
+import diskcache
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
@@ -16,26 +20,35 @@ from odgcn_cli.formats.images import open_image
 from odgcn_cli.refiner.pixels.backbone import Backbone
 from odgcn_cli.refiner.pixels.regions import describe
 from odgcn_cli.runtime.folders import cache_folder
-from odgcn_cli.runtime.outputs import replacing
 from odgcn_cli.structures import Floats
 
 DEFAULT_GB = 20
 DESCRIPTOR = b"regions 1"  # a change to `describe` needs a new name here
 
 
+class BytesOnly(diskcache.Disk):
+    def fetch(self, mode: int, *entry: Any) -> bytes:
+        """diskcache would unpickle an entry that asked for it, and the folder may be shared."""
+        return b"" if mode == diskcache.core.MODE_PICKLE else super().fetch(mode, *entry)
+
+
 class GridCache:
     def __init__(self, backbone: Backbone) -> None:
-        self.backbone, self.folder = backbone, cache_folder("features")
+        self.backbone, folder = backbone, cache_folder("features")
         try:
-            self.limit = float(os.environ.get("ODGCN_CACHE_GB") or DEFAULT_GB) * 1e9
+            limit = float(os.environ.get("ODGCN_CACHE_GB") or DEFAULT_GB) * 1e9
+            self.store = diskcache.Cache(
+                folder, disk=BytesOnly, size_limit=limit, eviction_policy="least-recently-used"
+            )
         except ValueError as error:
             raise InputError(f"ODGCN_CACHE_GB must be a number: {error}.") from error
-        self.used = self._trim(self.limit)
+        except sqlite3.DatabaseError as error:
+            raise InputError(f"{folder} cannot be used ({error}). Delete it, or set ODGCN_CACHE.") from error
 
-    def place_of(self, image: Path, part: bytes = b"") -> Path:
+    def key(self, image: Path, part: bytes = b"") -> str:
         spec = self.backbone.spec
-        key = hashlib.sha256(f"{spec.digest} {spec.side} ".encode() + image.read_bytes() + part)
-        return self.folder / f"{key.hexdigest()[:40]}.safetensors"
+        digest = hashlib.sha256(f"{spec.digest} {spec.side} ".encode() + image.read_bytes() + part)
+        return digest.hexdigest()[:40]
 
     def grid(self, image: Path) -> Tensor:
         def compute() -> Tensor:
@@ -46,7 +59,7 @@ class GridCache:
                 )
             return grid
 
-        return self._remembered(self.place_of(image), compute)
+        return self._cached(self.key(image), compute)
 
     def regions(self, image: Path, unit_xyxy: Floats) -> Tensor:
         """The boxes' descriptors, so that training again with other options need not pool again."""
@@ -54,34 +67,12 @@ class GridCache:
         def compute() -> Tensor:
             return describe(self.grid(image), torch.from_numpy(unit_xyxy))
 
-        return self._remembered(self.place_of(image, DESCRIPTOR + unit_xyxy.tobytes()), compute)
+        return self._cached(self.key(image, DESCRIPTOR + unit_xyxy.tobytes()), compute)
 
-    def _remembered(self, place: Path, compute: Callable[[], Tensor]) -> Tensor:
-        with suppress(FileNotFoundError, SafetensorError):  # a damaged entry is simply made again
-            tensor = load(place.read_bytes())["grid"]
-            os.utime(place)
-            return tensor
+    def _cached(self, key: str, compute: Callable[[], Tensor]) -> Tensor:
+        with suppress(SafetensorError):  # a missing or damaged entry is made again
+            return load(self.store.get(key, b"", retry=True))["grid"]
         tensor = compute()
-        data = save({"grid": tensor})
-        if len(data) <= self.limit:
-            if self.used + len(data) > self.limit:
-                self.used = self._trim(0.9 * self.limit - len(data))
-            with replacing(place) as scratch:
-                scratch.write_bytes(data)
-            self.used += len(data)
+        self.store.set(key, BytesIO(save({"grid": tensor})), read=True, retry=True)  # a stream writes faster
+        self.store.cull(retry=True)  # a write alone evicts ten entries at most, however small they are
         return tensor
-
-    def _trim(self, most: float) -> int:
-        entries = []
-        for path in self.folder.glob("[!.]*.safetensors"):
-            with suppress(FileNotFoundError):  # another run shares the folder
-                status = path.stat()
-                entries.append((status.st_mtime, status.st_size, path))
-        used = sum(size for _, size, _ in entries)
-        for _, size, path in sorted(entries):
-            if used <= most:
-                break
-            with suppress(OSError):  # another run has removed it or, on Windows, is reading it
-                path.unlink()
-            used -= size
-        return used

@@ -8,10 +8,7 @@ import torch
 from torch import Tensor
 
 from odgcn_cli.evaluation.matching import nearest
-from odgcn_cli.refiner.pixels.heads import (
-    REGIONS,
-    Rows,
-)
+from odgcn_cli.refiner.pixels.heads import REGIONS, Rows
 from odgcn_cli.refiner.pixels.source import Pixels
 from odgcn_cli.refiner.stage import TrainSet
 from odgcn_cli.refiner.targets import match_rate
@@ -22,7 +19,7 @@ HEADS = 3
 
 
 def head_of(image: Ints, fold_groups: Ints) -> Ints:
-    """The member that is fitted without each of these images."""
+    """The head that is fitted without each of these images."""
     return fold_groups[image] % HEADS
 
 

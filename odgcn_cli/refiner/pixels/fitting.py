@@ -15,20 +15,14 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from odgcn_cli.refiner.learners.logistic import fit_linear
 from odgcn_cli.refiner.pixels.examples import HEADS, Examples, head_of
-from odgcn_cli.refiner.pixels.heads import (
-    IMAGES_AT_ONCE,
-    Head,
-    ProbeOutput,
-    pad_by_image,
-    reason,
-)
+from odgcn_cli.refiner.pixels.heads import Head, PaddedImages, ProbeOutput
 from odgcn_cli.refiner.pixels.networks import HIDDEN
 from odgcn_cli.refiner.pixels.regions import PROFILE
 from odgcn_cli.refiner.pixels.source import Pixels
 from odgcn_cli.refiner.stage import TrainSet
 from odgcn_cli.refiner.stages.boxes import TYPICAL_ERROR, edge_errors, shifted
 from odgcn_cli.refiner.targets import thresholds_passed
-from odgcn_cli.structures import Floats
+from odgcn_cli.structures import Bools, Floats
 from odgcn_cli.structures.boxes import iou
 
 MOST_IMAGES = 6_000  # bounds the descriptors that are in memory at once
@@ -80,20 +74,16 @@ def fit(train_set: TrainSet, pixels: Pixels, graphs: Sequence[Floats], spatial: 
         )
         _fit_probe(head, data, k, effort, rng)
         _fit_edges(head, data, k, effort, rng)
-    probe_outputs = [
-        ProbeOutput.of(data.rows[rows], [head]) for rows, head in zip(held_out, heads, strict=True)
-    ]
+    parts = [ProbeOutput.of(data.rows[rows], [head]) for rows, head in zip(held_out, heads, strict=True)]
     order = torch.cat(held_out).argsort()
-    probed = ProbeOutput(
-        *(
-            torch.cat([getattr(s, name) for s in probe_outputs])[order]
-            for name in ("logits", "scalars", "edges")
-        )
-    )
+    columns = zip(*((part.logits, part.scalars, part.edges) for part in parts), strict=True)
+    probed = ProbeOutput(*(torch.cat(column)[order] for column in columns))
     blend = fit_linear(probed.scalars.T.numpy(), data.rate, data.weight)
-    for k, head in enumerate(heads):
-        _fit_reasoner(head, data, probed, blend, k, effort, rng)
-    _temper(heads, data, probed, blend)
+    padded = PaddedImages(data.detections.image, data.rows, probed, blend)
+    unseen = data.head[padded.index[:, 0].numpy()] == np.arange(HEADS)[:, None]  # (heads, images)
+    for head, images_left_out in zip(heads, unseen, strict=True):
+        _fit_reasoner(head, data, padded, ~images_left_out, effort, rng)
+    _shrink_corrections(heads, data, padded, unseen)
     return Fitted(heads, blend, _trust_in_edges(data, probed))
 
 
@@ -101,18 +91,20 @@ def _optimise(
     network: nn.Module,
     schedule: dict[str, float],
     effort: float,
-    chance: Floats,
+    probability: Floats,
     batch: int,
     rng: np.random.Generator,
     loss: Callable[[Tensor], Tensor],
 ) -> None:
-    """Minimise `loss` on batches of indices that are drawn by `chance`."""
-    if not chance.any():
+    """Minimise `loss` on batches of indices that are drawn by `probability`."""
+    if not probability.any():
         return
     steps = max(20, round(schedule["steps"] * effort))
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=schedule["decay"], fused=True)
     rates = torch.optim.lr_scheduler.OneCycleLR(optimiser, schedule["rate"], steps, pct_start=0.11)
-    batches = torch.from_numpy(rng.choice(len(chance), (steps, batch), p=chance / chance.sum()))
+    batches = torch.from_numpy(
+        rng.choice(len(probability), (steps, batch), p=probability / probability.sum())
+    )
     for indices in batches:
         optimiser.zero_grad()
         loss(indices).backward()
@@ -156,59 +148,43 @@ def _fit_probe(head: Head, data: Examples, k: int, effort: float, rng: np.random
 
 def _fit_edges(head: Head, data: Examples, k: int, effort: float, rng: np.random.Generator) -> None:
     error = data.tensor(edge_errors(data.detections.xywh, data.objects.xywh[data.target]) / TYPICAL_ERROR)
-    chance = (data.overlap > 0.4) * (data.head != k) * np.sqrt(data.detections.score * data.rarity)
+    probability = (data.overlap > 0.4) * (data.head != k) * np.sqrt(data.detections.score * data.rarity)
 
     def loss(i: Tensor) -> Tensor:  # Student's t, whose heavy tails excuse the wild misses
-        shift, log_doubt = data.rows[i].through(head.edges).unbind(2)
+        shift, log_doubt = data.rows[i].edge_shifts(head.edges).unbind(2)
         return (log_doubt + 2 * torch.log1p(((shift - error[i]) / log_doubt.exp()) ** 2 / 3)).mean()
 
-    _optimise(head.edges, EDGES, effort, chance, 128, rng, loss)
+    _optimise(head.edges, EDGES, effort, probability, 128, rng, loss)
 
 
 def _fit_reasoner(
-    head: Head,
-    data: Examples,
-    probed: ProbeOutput,
-    blend: Floats,
-    k: int,
-    effort: float,
-    rng: np.random.Generator,
+    head: Head, data: Examples, padded: PaddedImages, images: Bools, effort: float, rng: np.random.Generator
 ) -> None:
-    padded, mask = pad_by_image(data.detections.image)
-    blended, rate, weight = probed.blended(blend), data.tensor(data.rate), data.tensor(data.weight)
-    under, on_object = data.tensor(data.under), data.tensor(data.on_object)
+    rate, weight, under, on_object = map(data.tensor, (data.rate, data.weight, data.under, data.on_object))
     true_class = under.where(on_object > 0.5, -1)
 
     def loss(i: Tensor) -> Tensor:
-        out, edge_loss = reason(head, data.rows, probed, blended, padded[i], mask[i], true_class)
-        rows = padded[i][mask[i]]
-        matching = binary_cross_entropy_with_logits(blended[rows] + out[:, 0], rate[rows], weight[rows])
-        by_class = cross_entropy(probed.logits[rows] + out[:, 1:], under[rows], reduction="none")
+        rows, out, edge_loss = padded.reason(head, i, true_class)
+        matching = binary_cross_entropy_with_logits(
+            padded.log_odds[rows] + out[:, 0], rate[rows], weight[rows]
+        )
+        by_class = cross_entropy(padded.probed.logits[rows] + out[:, 1:], under[rows], reduction="none")
         return matching + 0.2 * (by_class * on_object[rows] * weight[rows]).mean() + edge_loss
 
-    chance = (data.head[padded[:, 0].numpy()] != k).astype(float)
-    _optimise(head.reasoner, REASONER, effort, chance, 16, rng, loss)
+    _optimise(head.reasoner, REASONER, effort, images.astype(float), 16, rng, loss)
 
 
 @torch.no_grad()
-def _temper(heads: Sequence[Head], data: Examples, probed: ProbeOutput, blend: Floats) -> None:
-    """Shrink the corrections to what they are worth on images that their reasoners did not see."""
-    padded, mask = pad_by_image(data.detections.image)
-    blended, out = (
-        probed.blended(blend),
-        probed.logits.new_zeros(len(data.detections), 1 + probed.logits.shape[1]),
-    )
-    for k, head in enumerate(heads):
-        unseen = data.tensor(np.flatnonzero(data.head[padded[:, 0].numpy()] == k))
-        for i in filter(len, unseen.split(IMAGES_AT_ONCE)):
-            out[padded[i][mask[i]]] = reason(head, data.rows, probed, blended, padded[i], mask[i])[0]
-    slopes = fit_linear(torch.stack([blended, out[:, 0]]).numpy(), data.rate, data.weight)
+def _shrink_corrections(heads: Sequence[Head], data: Examples, padded: PaddedImages, unseen: Bools) -> None:
+    """To what they are worth on images that their reasoners did not see."""
+    logits, out = padded.probed.logits, padded.corrections(heads, unseen)
+    slopes = fit_linear(torch.stack([padded.log_odds, out[:, 0]]).numpy(), data.rate, data.weight)
     # The class logits serve to find other classes, so they are judged where the detector named a wrong one.
     under = data.tensor(data.under)
     weight = data.tensor(data.on_object * data.weight * (data.under != data.detections.label))
 
     def class_loss(share: float) -> float:
-        return float(cross_entropy(probed.logits + share * out[:, 1:], under, reduction="none") @ weight)
+        return float(cross_entropy(logits + share * out[:, 1:], under, reduction="none") @ weight)
 
     class_share = min(SHARES, key=class_loss)
     for head in heads:
@@ -218,7 +194,7 @@ def _temper(heads: Sequence[Head], data: Examples, probed: ProbeOutput, blend: F
 
 
 def _trust_in_edges(data: Examples, probed: ProbeOutput) -> float:
-    """The share of the proposed shifts that gives the best boxes, on images that the finders did not see."""
+    """The share of the proposed shifts that gives the best boxes on held-out images."""
     rows = np.flatnonzero(data.rate > 0)
     shift = probed.edges[..., 0].numpy()[rows] * TYPICAL_ERROR
     xywh, true_xywh = data.detections.xywh[rows], data.objects.xywh[data.target[rows]]

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from odgcn_cli.refiner.learners.logistic import logit, soft_clip
-from odgcn_cli.refiner.pixels.networks import EdgeFinder, Probe, Prototypes, Reasoner, opinions
+from odgcn_cli.refiner.pixels.networks import EdgeFinder, Probe, Prototypes, Reasoner, class_features
 from odgcn_cli.refiner.pixels.source import Pixels
-from odgcn_cli.structures import Detections, Floats, Ints
+from odgcn_cli.structures import Bools, Detections, Floats, Ints
 from odgcn_cli.structures.arrays import run_starts
 
 REGIONS = 32  # of an image, that reason together
@@ -48,7 +48,7 @@ class Rows:
     def __getitem__(self, rows: Tensor) -> Self:
         return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
 
-    def through(self, edges: EdgeFinder) -> Tensor:
+    def edge_shifts(self, edges: EdgeFinder) -> Tensor:
         return edges(self.regions, self.unit_xywh[:, 2:].clamp(min=1e-3).log(), self.log_odds)
 
 
@@ -57,7 +57,7 @@ class ProbeOutput:
     """What the pixels say of each region alone."""
 
     logits: Tensor  # (N, C)
-    scalars: Tensor  # (N, SCALARS) the row's log-odds, then `opinions`
+    scalars: Tensor  # (N, SCALARS) the row's log-odds, then `class_features`
     edges: Tensor  # (N, 4, 2)
 
     @classmethod
@@ -68,47 +68,46 @@ class ProbeOutput:
         logits, objectness, match = (torch.stack(each).mean(0) for each in zip(*outputs, strict=True))
         likeness = torch.stack([head.prototypes(inputs) for head in heads]).mean(0)
         scalars = torch.column_stack(
-            [rows.log_odds, opinions(logits, objectness, match, likeness, rows.label)]
+            [rows.log_odds, class_features(logits, objectness, match, likeness, rows.label)]
         )
-        return cls(logits, scalars, torch.stack([rows.through(head.edges) for head in heads]).mean(0))
+        return cls(logits, scalars, torch.stack([rows.edge_shifts(head.edges) for head in heads]).mean(0))
 
     @property
     def objectness(self) -> Tensor:
         return self.scalars[:, 4]
 
-    def blended(self, blend: Floats) -> Tensor:
-        """(N,) the match log-odds, as a linear function of the scalars."""
-        weights = self.scalars.new_tensor(blend)
-        return self.scalars @ weights[:-1] + weights[-1]
 
+class PaddedImages:
+    """What the reasoners read: the probes' output, and each image's best rows, padded to one length."""
 
-def pad_by_image(image: Ints) -> tuple[Tensor, Tensor]:
-    """(B, R) each image's best rows, and the mask that is False on padding."""
-    starts = run_starts(image)
-    padded = starts[:-1, None] + np.arange(min(REGIONS, np.diff(starts).max()))
-    mask = padded < starts[1:, None]
-    return torch.from_numpy(np.where(mask, padded, 0)), torch.from_numpy(mask)
+    def __init__(self, image: Ints, rows: Rows, probed: ProbeOutput, blend: Floats) -> None:
+        self.rows, self.probed = rows, probed
+        weights = probed.scalars.new_tensor(blend)
+        self.log_odds = probed.scalars @ weights[:-1] + weights[-1]  # (N,) of a match, before correction
+        starts = run_starts(image)
+        index = starts[:-1, None] + np.arange(min(REGIONS, np.diff(starts).max()))
+        mask = index < starts[1:, None]
+        self.index, self.mask = torch.from_numpy(index * mask), torch.from_numpy(mask)  # each (B, R)
 
+    def reason(self, head: Head, images: Tensor, true_class: Tensor | None = None) -> tuple[Tensor, ...]:
+        """The rows of these images, their (1 + C) corrections, and the edge loss."""
+        width = int(self.mask[images].sum(1).max())
+        index, mask = self.index[images, :width], self.mask[images, :width]
+        rows, logits, scalars = self.rows[index], self.probed.logits[index], self.probed.scalars[index]
+        geometry = torch.cat([rows.unit_xywh, self.log_odds[index].sigmoid()[..., None]], dim=2)
+        inputs = head.probe.standardise(rows.regions)
+        labels = None if true_class is None else true_class[index]
+        out, loss = head.reasoner(inputs, logits, scalars, rows.label, geometry, mask, labels)
+        return index[mask], out[mask], loss
 
-def reason(
-    head: Head,
-    rows: Rows,
-    probed: ProbeOutput,
-    blended: Tensor,
-    padded: Tensor,
-    mask: Tensor,
-    true_class: Tensor | None = None,
-) -> tuple[Tensor, Tensor]:
-    width = int(mask.sum(1).max())
-    padded, mask = padded[:, :width], mask[:, :width]
-    padded_rows = rows[padded]
-    geometry = torch.cat([padded_rows.unit_xywh, blended[padded].sigmoid()[..., None]], dim=2)
-    inputs = head.probe.standardise(padded_rows.regions)
-    labels = None if true_class is None else true_class[padded]
-    out, loss = head.reasoner(
-        inputs, probed.logits[padded], probed.scalars[padded], padded_rows.label, geometry, mask, labels
-    )
-    return out[mask], loss
+    def corrections(self, heads: Sequence[Head], used: Bools | bool = True) -> Tensor:
+        """(N, 1 + C) the sum of the heads' corrections. `used` (heads, B) says which run on each image."""
+        total = self.log_odds.new_zeros(len(self.log_odds), 1 + self.probed.logits.shape[1])
+        for head, wanted in zip(heads, np.broadcast_to(used, (len(heads), len(self.index))), strict=True):
+            for images in filter(len, torch.from_numpy(np.flatnonzero(wanted)).split(IMAGES_AT_ONCE)):
+                rows, out, _ = self.reason(head, images)
+                total[rows] += out
+        return total
 
 
 @dataclass(frozen=True)
@@ -125,19 +124,10 @@ class HeadOutput:
 def run_heads(detections: Detections, pixels: Pixels, heads: Sequence[Head], blend: Floats) -> HeadOutput:
     rows = Rows.of(detections, pixels)
     probed = ProbeOutput.of(rows, heads)
-    blended = probed.blended(blend)
-    correction = probed.logits.new_zeros(len(detections), 1 + probed.logits.shape[1])
-    for padded, mask in zip(*(t.split(IMAGES_AT_ONCE) for t in pad_by_image(detections.image)), strict=True):
-        for head in heads:
-            correction[padded[mask]] += reason(head, rows, probed, blended, padded, mask)[0] / len(heads)
+    padded = PaddedImages(detections.image, rows, probed, blend)
+    correction = padded.corrections(heads) / len(heads)
     chance = (probed.logits + correction[:, 1:]).softmax(1) * probed.objectness.sigmoid()[:, None]
     alt_score, alt_label = chance.topk(min(ALTERNATIVES, chance.shape[1]))
-    parts = (
-        blended.double() + correction[:, 0],
-        probed.scalars,
-        correction[:, 0],
-        probed.edges,
-        alt_label,
-        alt_score.double(),
-    )
+    log_odds = padded.log_odds.double() + correction[:, 0]
+    parts = (log_odds, probed.scalars, correction[:, 0], probed.edges, alt_label, alt_score.double())
     return HeadOutput(*(part.numpy() for part in parts))

@@ -14,7 +14,7 @@ from odgcn_cli.refiner.pixels.regions import PROFILE
 
 HIDDEN, NARROW = 256, 48
 DIRECTIONS = 256  # of the backbone's features, that prototypes keep
-SCALARS = 11  # what `opinions` gives, and the row's own log-odds
+SCALARS = 11  # what `class_features` gives, and the row's own log-odds
 
 
 class Probe(nn.Module):
@@ -59,9 +59,8 @@ class Prototypes(nn.Module):
         subjects, directions = inputs[:, : len(self.whitening)], self.means.shape[1]
         variance, axes = torch.linalg.eigh(subjects.T @ subjects)
         # Only half way to white: the faintest directions are mostly noise.
-        self.whitening = (axes * (variance + 0.05 * variance.mean() + 1e-6) ** -0.25)[
-            :, -directions:
-        ].contiguous()
+        scaled = axes * (variance + 0.05 * variance.mean() + 1e-6) ** -0.25
+        self.whitening = scaled[:, -directions:].contiguous()
         self.means = normalize(self.means.index_add(0, label, self._unit(inputs)))
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -72,24 +71,26 @@ class Prototypes(nn.Module):
         return normalize(inputs[:, : len(self.whitening)] @ self.whitening)
 
 
-def opinions(logits: Tensor, objectness: Tensor, match: Tensor, likeness: Tensor, label: Tensor) -> Tensor:
+def class_features(
+    logits: Tensor, objectness: Tensor, match: Tensor, likeness: Tensor, label: Tensor
+) -> Tensor:
     """(R, SCALARS - 1) what a probe's outputs, and the prototypes', say about each row's own class."""
-    standing = _standing(logits, label)
-    present = standing[:, 0] + nn.functional.logsigmoid(objectness)
+    margins = _class_margins(logits, label)
+    present = margins[:, 0] + nn.functional.logsigmoid(objectness)
     return torch.column_stack(
-        [standing, objectness, match, present, present.exp(), _standing(likeness, label) / 2]
+        [margins, objectness, match, present, present.exp(), _class_margins(likeness, label) / 2]
     )
 
 
-def _standing(logits: Tensor, label: Tensor) -> Tensor:
+def _class_margins(logits: Tensor, label: Tensor) -> Tensor:
     """(R, 3) the class's log-probability, its margin over the best other, and its logit."""
     own = logits.gather(1, label[:, None])[:, 0]
-    rival = logits.scatter(1, label[:, None], -30.0).amax(1)
-    return torch.stack([own - logits.logsumexp(1), own - rival, own], dim=1)
+    runner_up = logits.scatter(1, label[:, None], -30.0).amax(1)
+    return torch.stack([own - logits.logsumexp(1), own - runner_up, own], dim=1)
 
 
 class EdgeFinder(nn.Module):
-    """From the profile across an edge: how far out the object's edge lies, and the log of the doubt."""
+    """From the profile across an edge: how far out the object's edge lies, and the log of its uncertainty."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,10 +1,20 @@
-"""Which backbone a model was fitted with. Light to import, as every model file's reader needs it."""
+"""The choice of a backbone and of HKRM's modules. Light to import, as every model file's reader needs it."""
 
 import msgspec
 
+from odgcn_cli.errors import InputError
+
 DEFAULT_BACKBONE = "timm/vit_small_patch14_dinov2.lvd142m"  # facebook/dinov2-small, without transformers
 DEFAULT_SIDE = 644
-MODULES = ("attribute", "relationship", "spatial")
+MODULES = ("attribute", "relationship", "spatial")  # the paper's
+
+
+def parse_modules(text: str, allowed: tuple[str, ...] = MODULES) -> tuple[str, ...]:
+    words = tuple(text.lower().replace(",", " ").split())
+    modules = MODULES if words == ("all",) else () if words == ("none",) else words
+    if not words or set(modules) - set(allowed):
+        raise InputError(f"--modules takes all, none, or some of {','.join(allowed)}; not {text!r}.")
+    return modules
 
 
 class BackboneSpec(msgspec.Struct, frozen=True):

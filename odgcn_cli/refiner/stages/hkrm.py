@@ -1,6 +1,6 @@
 """The `hkrm` stage: scores, boxes and alternative classes from the pixels, through an HKRM head.
 
-It also leaves its findings on the rows, as extra columns and class scores, for the stages after it.
+It also leaves its outputs on the rows, as extra columns and class scores, for the stages after it.
 torch is imported only when the stage is fitted or run.
 """
 
@@ -40,7 +40,7 @@ class HKRM(Stage, frozen=True):
 
     graphs: tuple[str, ...]  # the kinds that routed its explicit modules
     spatial: bool
-    weights: tuple[dict[str, Floats], ...]  # of each member
+    weights: tuple[dict[str, Floats], ...]  # of each head
     blend: Floats
     trust_in_edges: float
 
@@ -62,16 +62,16 @@ class HKRM(Stage, frozen=True):
         return cls(tuple(graph.kind for graph in known), spatial, tuple(weights), fitted.blend, trust)
 
     def apply(self, detections: Detections, context: Context) -> Detections:
-        return self._changed(detections, self._run_heads(detections, context, self._heads), context)
+        return self._updated(detections, self._run_heads(detections, context, self._heads), context)
 
     def transform_out_of_fold(self, detections: Detections, context: Context, groups: Ints) -> Detections:
-        """Each image through the one member that did not see it: the others know it by heart."""
+        """Each image through the one head that did not see it: the others were fitted on it."""
         from odgcn_cli.refiner.pixels.examples import head_of
 
         head = head_of(detections.image, groups)
         parts = ((detections[head == k], self._heads[k]) for k in np.unique(head))
         return Detections.join(
-            [self._changed(rows, self._run_heads(rows, context, [one]), context) for rows, one in parts]
+            [self._updated(rows, self._run_heads(rows, context, [one]), context) for rows, one in parts]
         )
 
     def explain(
@@ -79,15 +79,13 @@ class HKRM(Stage, frozen=True):
     ) -> dict[tuple[int, int], list[Reason]]:
         output = self._run_heads(detections, context, self._heads)
         # From the middle of the image's rows, since the probes' outputs have no natural zero.
-        looks = (output.scalars[:, 1:] - np.median(output.scalars[:, 1:], axis=0)) @ self.blend[1:-1]
-        rest = output.log_odds - logit(detections.score) - looks - output.correction
+        appearance = (output.scalars[:, 1:] - np.median(output.scalars[:, 1:], axis=0)) @ self.blend[1:-1]
+        rest = output.log_odds - logit(detections.score) - appearance - output.correction
         explained = {}
-        for i, (row, label) in enumerate(
-            zip(detections.row.tolist(), detections.label.tolist(), strict=True)
-        ):
+        for i, (row, label) in enumerate(np.column_stack([detections.row, detections.label]).tolist()):
             best = f"the pixels look most like {names[output.alt_label[i, 0]]} ({output.alt_score[i, 0]:.2f})"
             explained[row, label] = [
-                Reason(best, float(looks[i])),
+                Reason(best, float(appearance[i])),
                 Reason("the image's other regions", float(output.correction[i])),
                 Reason("how often such scores are right", float(rest[i])),
             ]
@@ -113,15 +111,15 @@ class HKRM(Stage, frozen=True):
         assert context.pixels
         return run_heads(detections, context.pixels, heads, self.blend)
 
-    def _changed(self, detections: Detections, output: "HeadOutput", context: Context) -> Detections:
+    def _updated(self, detections: Detections, output: "HeadOutput", context: Context) -> Detections:
         shift, log_doubt = output.edges[..., 0], output.edges[..., 1]
         quality = (log_doubt.sum(axis=1), log_doubt.max(axis=1), np.abs(shift).sum(axis=1))
-        trust = self.trust_in_edges
+        xywh, step = detections.xywh, self.trust_in_edges * TYPICAL_ERROR
+        if self.trust_in_edges:
+            xywh = moved(Scene(detections, context.priors), slice(None), step * shift)
         return replace(
             detections,
-            xywh=moved(Scene(detections, context.priors), slice(None), trust * TYPICAL_ERROR * shift)
-            if trust
-            else detections.xywh,
+            xywh=xywh,
             score=sigmoid(output.log_odds),
             alt_label=np.hstack([detections.alt_label, output.alt_label]),
             alt_score=np.hstack([detections.alt_score, output.alt_score]),

@@ -4,7 +4,7 @@ N: rows. I: images. C: classes; node C is the background, which has no edges. K:
 The equations use only operators that numpy and torch share: torch fits them, and numpy runs them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
@@ -48,9 +48,9 @@ def loss(true_probability: Array, gates: Array) -> Array:
 
 
 def adjacency_of(graph: Floats) -> Floats:
-    """D^-1 A, with a node for the background."""
-    edges = np.pad(graph, (0, 1))
-    return edges / np.maximum(edges.sum(axis=1, keepdims=True), 1e-9)
+    """Equation 1's D^-1 A, with a node for the background. A keeps P(a | a) = 1, and D counts neighbours."""
+    edges = np.pad(graph + np.eye(len(graph), dtype=graph.dtype), (0, 1))
+    return edges / (edges > 0).sum(axis=1, keepdims=True, dtype=edges.dtype).clip(min=1)
 
 
 @dataclass(frozen=True)
@@ -95,13 +95,21 @@ class ODGCN(Stage, frozen=True):
 
     pooling: Pooling
     keeps_classes: bool
+    adjacency: Floats  # (C + 1, C + 1) D^-1 A
     alpha: float
     first: Floats  # (4,) the 1 x 4 weights
     second: Floats  # (4,) the 4 x 1 weights
     b: float
 
     @classmethod
-    def fit(cls, train_set: TrainSet, *, pooling: Pooling = "max", keep_classes: bool = False) -> Self | None:
+    def fit(
+        cls,
+        train_set: TrainSet,
+        *,
+        pooling: Pooling = "max",
+        keep_classes: bool = False,
+        adjacency_of: Callable[[Floats], Floats] = adjacency_of,
+    ) -> Self | None:
         import torch
 
         priors = train_set.context.priors
@@ -126,11 +134,11 @@ class ODGCN(Stage, frozen=True):
                 optimiser.step()
                 schedule.step()
         weights = (first.detach().numpy(), second.detach().numpy())
-        return cls(pooling, keep_classes, alpha.item(), *weights, b.item())
+        return cls(pooling, keep_classes, adjacency.numpy(), alpha.item(), *weights, b.item())
 
     def apply(self, detections: Detections, context: Context) -> Detections:
         matrix = Matrix.of(detections, len(context.priors.count), self.pooling)
-        gates = self._gates(matrix.pooled, context)
+        gates = self._gates(matrix.pooled)
         probability = normalise(matrix.confidence, gates[matrix.slot[:, None], matrix.node])
         # A multi-label detector gives the runners-up rows of their own, and those keep their classes.
         free = (matrix.confidence[:, :-1].argmax(axis=1) == 0) & (not self.keeps_classes)
@@ -145,7 +153,7 @@ class ODGCN(Stage, frozen=True):
         present = np.flatnonzero(pooled[0, :-1])
         without = np.repeat(pooled, len(present), axis=0)
         without[np.arange(len(present)), present] = 0
-        pull = self._gates(pooled, context) - self._gates(without, context)  # (present, C + 1)
+        pull = self._gates(pooled) - self._gates(without)  # (present, C + 1)
         explained = {}
         for row, label, change in zip(
             after.row, after.label, logit(after.score) - logit(detections.score), strict=True
@@ -156,5 +164,5 @@ class ODGCN(Stage, frozen=True):
             explained[int(row), int(label)] = [Reason(text, float(change))]
         return explained
 
-    def _gates(self, pooled: Floats, context: Context) -> Floats:
-        return gate(pooled, adjacency_of(context.priors.graph), self.alpha, self.first, self.second, self.b)
+    def _gates(self, pooled: Floats) -> Floats:
+        return gate(pooled, self.adjacency, self.alpha, self.first, self.second, self.b)

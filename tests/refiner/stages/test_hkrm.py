@@ -151,13 +151,24 @@ def test_the_cache_goes_by_content_and_keeps_to_its_size(seen, tmp_path, monkeyp
     cache = GridCache(Backbone(BackboneSpec(str(folder / "backbone"), SIDE), "cpu"))
     paths = sorted((folder / "images").iterdir())[:30]
     grids = [cache.grid(path) for path in paths]
-    assert 0 < sum(entry.stat().st_size for entry in cache.folder.iterdir()) <= 200_000
-    cache.place_of(paths[-2]).write_bytes(b"damaged")
+    assert sum(grid.nbytes for grid in grids) > 200_000
+    assert 0 < sum(len(cache.store[key]) for key in list(cache.store)) <= 200_000
+    cache.store[cache.key(paths[-2])] = b"damaged"
     assert torch.equal(cache.grid(paths[-2]), grids[-2])
     for box in np.array([[[0, 0, 0.5, 0.5]], [[0.2, 0, 1, 1]], [[0, 0, 0.5, 0.5]]]):
         assert torch.equal(cache.regions(paths[-1], box), describe(grids[-1], torch.from_numpy(box)))
     monkeypatch.setattr(cache.backbone, "grid", None)
     assert torch.equal(cache.grid(shutil.copy(paths[-1], tmp_path / "renamed.jpg")), grids[-1])
+
+
+def test_the_cache_unpickles_nothing_and_names_a_damaged_index(tmp_path, monkeypatch):
+    monkeypatch.setenv("ODGCN_CACHE", str(tmp_path))
+    with GridCache(None).store as store:
+        store["key"] = {"stored": "as a pickle"}
+        assert store["key"] == b""
+    (tmp_path / "features/cache.db").write_bytes(b"damaged" * 100)
+    with pytest.raises(odgcn.InputError, match="Delete it"):
+        GridCache(None)
 
 
 @given(st.integers(0, 6), st.integers(0, 4))

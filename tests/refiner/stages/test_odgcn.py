@@ -14,6 +14,7 @@ from odgcn_cli.refiner.stages.odgcn import ODGCN, Matrix, adjacency_of, gate, lo
 from odgcn_cli.structures import Detections
 
 GRAPH = np.array([[0, 0.6, 0.2], [0.5, 0, 0.5], [0.4, 0, 0]])
+ADJACENCY = np.array([[0, 0.75, 0.25, 0], [0.5, 0, 0.5, 0], [1, 0, 0, 0], [0, 0, 0, 0]])
 BOX = [0, 0, 10, 10]
 
 
@@ -23,8 +24,8 @@ def context():
     )
 
 
-def test_the_adjacency_is_row_normalised_and_the_background_stands_alone():
-    expected = [[0, 0.75, 0.25, 0], [0.5, 0, 0.5, 0], [1, 0, 0, 0], [0, 0, 0, 0]]
+def test_the_adjacency_keeps_its_diagonal_and_is_divided_by_the_number_of_neighbours():
+    expected = [[1 / 3, 0.2, 0.2 / 3, 0], [0.5 / 3, 1 / 3, 0.5 / 3, 0], [0.2, 0, 0.5, 0], [0, 0, 0, 0]]
     np.testing.assert_allclose(adjacency_of(GRAPH), expected)
 
 
@@ -35,7 +36,7 @@ def test_equations_2_and_4(array):
     # Spreading again gives (0.95 + 0.275, 0.6 + 0.3375, 0.4 + 0.475, 0.6), and b is added.
     numbers = (
         [[0.8, 0.4, 0, 0.6]],
-        adjacency_of(GRAPH).tolist(),
+        ADJACENCY.tolist(),
         0.5,
         [1, 2, -1, 0.5],
         [1, 0.5, 7, -2],
@@ -45,7 +46,7 @@ def test_equations_2_and_4(array):
 
 
 def test_a_negative_output_leaves_only_b():
-    gates = gate(np.array([[0.8, 0.4, 0, 0.6]]), adjacency_of(GRAPH), 0.5, np.ones(4), -np.ones(4), 0.25)
+    gates = gate(np.array([[0.8, 0.4, 0, 0.6]]), ADJACENCY, 0.5, np.ones(4), -np.ones(4), 0.25)
     np.testing.assert_allclose(gates, 0.25)
 
 
@@ -70,7 +71,9 @@ def test_pooling(pooling, expected):
 
 
 def stage(keeps_classes=False):
-    return ODGCN("max", keeps_classes, 0.5, np.array([1, 2, -1, 0.5]), np.array([1, 0.5, 7, -2]), 0.25)
+    return ODGCN(
+        "max", keeps_classes, ADJACENCY, 0.5, np.array([1, 2, -1, 0.5]), np.array([1, 0.5, 7, -2]), 0.25
+    )
 
 
 def test_single_scores_are_weighed_against_the_background():

@@ -1,0 +1,11 @@
+from .alignment.stated import Stated as Stated
+from .api.evaluating import evaluate as evaluate
+from .api.frames import Frame as Frame
+from .api.refining import Refiner as Refiner
+from .api.refining import load as load
+from .api.training import Training as Training
+from .api.training import train as train
+from .detectors.adapters.ultralytics import with_class_scores as with_class_scores
+from .detectors.settings import Overrides as Overrides
+from .errors import InputError as InputError
+from .evaluation.summary import Summary as Summary

@@ -1,4 +1,5 @@
 from .alignment.stated import Stated as Stated
+from .api.detecting import detect as detect
 from .api.evaluating import evaluate as evaluate
 from .api.frames import Frame as Frame
 from .api.refining import Refiner as Refiner

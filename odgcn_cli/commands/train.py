@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from odgcn_cli.commands import detect, presenting, reading_options
-from odgcn_cli.refiner.pixels.spec import DEFAULT_BACKBONE, DEFAULT_SIDE
+from odgcn_cli.refiner.pixels.spec import DEFAULT_BACKBONE, DEFAULT_SIDE, parse_modules
 from odgcn_cli.runtime.outputs import check_outputs
 
 log = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ def run(
         int, Option(metavar="PIXELS", min=112, max=2048, help="The longer side that the backbone sees.")
     ] = DEFAULT_SIDE,
     modules: Annotated[
-        str, Option(metavar="A,B", help="The hkrm stage's modules, or none.")
+        str, Option(metavar="A,B", help="The hkrm stage's modules, all, or none.")
     ] = "attribute,relationship,spatial",
     floor: detect.Floor = None,
     max_boxes: detect.MaxBoxes = None,
@@ -112,7 +112,7 @@ def run(
         pixels=pixels,
         backbone=backbone,
         backbone_size=backbone_size,
-        modules=[name for name in detect.listed(modules) or () if name not in ("", "none")],
+        modules=parse_modules(modules),
         detector=Overrides(floor, max_boxes, size, detector_iou, nms_free, detect.listed(class_names)),
         device=device,
         threshold=threshold,

@@ -25,6 +25,10 @@ def _from_version_1(stored: Data) -> None:
         chain["priors"]["image_sides"] = (np.empty(0), np.empty(0))
         for stage in chain["stages"]:
             stage |= NEW_IN_VERSION_2.get(stage["stage"], {})
+            if stage["stage"] == "odgcn":  # its D summed the weights, and its A had no diagonal
+                dtype, shape, data = chain["priors"]["graph"]
+                edges = np.pad(np.frombuffer(data, dtype).reshape(shape), (0, 1))
+                stage["adjacency"] = edges / np.maximum(edges.sum(axis=1, keepdims=True), 1e-9)
             for learner in (stage[key] for key in ("forest", "by_class") if key in stage):
                 learner["names"] = list(map(_feature_in_version_2, learner["names"]))
 

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from odgcn_cli.api.labels import LabelSpace, LabelSpaces
-from odgcn_cli.detectors.settings import LEAST_CLASS_SCORE, TOP_CLASSES
+from odgcn_cli.api.labels import LabelSpaces
+from odgcn_cli.detectors.classes import LabelSpace
+from odgcn_cli.detectors.settings import TOP_CLASSES
 from odgcn_cli.errors import InputError
 from odgcn_cli.structures import Detections, Floats, Ints
 from odgcn_cli.structures.boxes import xyxy_to_xywh
@@ -150,12 +151,10 @@ def _top_classes(frame: Frame, space: LabelSpace, rows: int) -> tuple[Ints | Non
     table = _numpy(frame.class_scores)
     if table.ndim != 2 or len(table) != rows or not ((table >= 0) & (table <= 1)).all():
         raise InputError(f"class_scores must be probabilities of shape ({rows}, labels), not {table.shape}.")
-    best = np.argsort(-table, axis=1)[:, :TOP_CLASSES]
-    score, label = np.take_along_axis(table, best, 1), space.positions(np.arange(table.shape[1]))[best]
-    absent = (score < LEAST_CLASS_SCORE) | (label < 0)
-    order = np.argsort(absent, axis=1, kind="stable")
-    label, score = np.where(absent, -1, label), np.where(absent, 0, score)
-    return np.take_along_axis(label, order, 1), np.take_along_axis(score, order, 1)
+    best = np.argsort(-table, axis=1, kind="stable")[
+        :, :TOP_CLASSES
+    ]  # ties by label, as `detect` writes them
+    return space.class_scores(best, np.take_along_axis(table, best, 1))
 
 
 def _numpy(values: Any) -> Any:

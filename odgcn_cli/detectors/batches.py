@@ -4,9 +4,9 @@ Padding an image to fit its neighbours changes what a network finds in it, so th
 """
 
 import os
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from torch import Tensor
 from odgcn_cli.detectors.interface import Detector, ImageDetections, Size
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats.images import open_image
+from odgcn_cli.runtime.prefetching import prefetched
 
 THREADS = min(8, os.cpu_count() or 1)
 MAX_WAITING_BYTES = 512 << 20  # of inputs that wait for others of their shape
@@ -35,7 +36,7 @@ class _Input(NamedTuple):
 def detect_files(detector: Detector, paths: Sequence[Path], batch_size: int) -> Iterator[Outcome]:
     """One outcome for each path, in any order: its boxes, or why it cannot be read."""
     waiting: dict[torch.Size, list[_Input]] = defaultdict(list)
-    for path, prepared in _decode_ahead(detector, paths, THREADS + batch_size):
+    for path, prepared in prefetched(partial(_decode, detector), paths, THREADS, THREADS + batch_size):
         if isinstance(prepared, InputError):
             yield path, prepared
             continue
@@ -79,23 +80,11 @@ def _as_probabilities(detections: ImageDetections, spec: str) -> ImageDetections
     return msgspec.structs.replace(detections, score=score, alt_score=alt_score)
 
 
-def _decode_ahead(
-    detector: Detector, paths: Sequence[Path], ahead: int
-) -> Iterator[tuple[Path, _Input | InputError]]:
-    def decode(path: Path) -> tuple[Path, _Input | InputError]:
-        try:
-            image = open_image(path)
-        except InputError as error:
-            return path, error
-        if max(image.size) > MAX_ASPECT * min(image.size):
-            return path, InputError(f"{path} is {image.width} x {image.height}, too thin for a detector.")
-        return path, _Input(path, image.size, detector.prepare(image))
-
-    queue: deque[Future] = deque()
-    with ThreadPoolExecutor(THREADS) as pool:
-        for path in paths:
-            queue.append(pool.submit(decode, path))
-            if len(queue) > ahead:
-                yield queue.popleft().result()
-        while queue:
-            yield queue.popleft().result()
+def _decode(detector: Detector, path: Path) -> tuple[Path, _Input | InputError]:
+    try:
+        image = open_image(path)
+    except InputError as error:
+        return path, error
+    if max(image.size) > MAX_ASPECT * min(image.size):
+        return path, InputError(f"{path} is {image.width} x {image.height}, too thin for a detector.")
+    return path, _Input(path, image.size, detector.prepare(image))

@@ -4,11 +4,16 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
 
 from graphs import match_names
+from odgcn_cli.detectors.settings import LEAST_CLASS_SCORE
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats.ids import positions
-from odgcn_cli.structures import Id
+from odgcn_cli.structures import Floats, Id, Ints
 
 log = logging.getLogger(__name__)
 
@@ -16,8 +21,40 @@ _PLACEHOLDER = re.compile(r"(class|label)?[_ ]?\d+", re.IGNORECASE)
 LISTED = 10
 
 
+@dataclass(frozen=True)
+class LabelSpace:
+    """Between a detector's labels and positions in a list of C classes."""
+
+    position_of: dict[int, int]
+    label_of: Ints  # (C,) -1 for a class that has no label here
+
+    @classmethod
+    def of(cls, position_of: dict[int, int], classes: int) -> Self:
+        label_of = np.full(classes, -1)
+        for label, position in reversed(position_of.items()):
+            label_of[position] = label
+        return cls(position_of, label_of)
+
+    def positions(self, labels: Ints) -> Ints:
+        """-1 for a label that the list lacks."""
+        flat = [self.position_of.get(label, -1) for label in labels.ravel().tolist()]
+        return np.array(flat, np.int64).reshape(labels.shape)
+
+    def class_scores(self, labels: Ints, scores: Floats) -> tuple[Ints, Floats]:
+        """`alt_label` and `alt_score`, from (N, K) best first. A class keeps only its best label."""
+        position = self.positions(labels)
+        repeated = np.tril(position[:, :, None] == position[:, None, :], -1).any(axis=2)
+        absent = (scores < LEAST_CLASS_SCORE) | (position < 0) | repeated
+        order = np.arange(len(labels))[:, None], np.argsort(absent, axis=1, kind="stable")
+        return np.where(absent, -1, position)[order], np.where(absent, 0, scores)[order]
+
+
 def join_classes(own: dict[int, str], ids: Sequence[Id | None], names: Sequence[str]) -> dict[int, int]:
-    """The position in `names` for each of the detector's labels that has one."""
+    """The position in `names` for each of the detector's labels that has one. A class needs an id."""
+    return {label: at for label, at in _pairs(own, ids, names).items() if ids[at] is not None}
+
+
+def _pairs(own: dict[int, str], ids: Sequence[Id | None], names: Sequence[str]) -> dict[int, int]:
     if _go_by_number(own, names):
         if len(labels := labels_for(own, len(names))) == len(names):
             return {label: position for position, label in enumerate(labels)}
@@ -65,9 +102,9 @@ def report_join(own: dict[int, str], names: Sequence[str], joined: dict[int, int
             f"boxes are left out: {_listed(lacking)}."
         )
     matched = set(joined.values())
-    if unfound := [name for position, name in enumerate(names) if position not in matched]:
+    if missing := [name for position, name in enumerate(names) if position not in matched]:
         log.warning(
-            f"The detector lacks {len(unfound):,} of {owner}'s {len(names):,} classes: {_listed(unfound)}."
+            f"The detector lacks {len(missing):,} of {owner}'s {len(names):,} classes: {_listed(missing)}."
         )
 
 

@@ -31,6 +31,7 @@ class ImageDetections(msgspec.Struct, frozen=True, array_like=True):
 
     @classmethod
     def of(cls, size: Size, xyxy: Tensor, score: Tensor, label: Tensor, class_scores: Tensor) -> Self:
+        class_scores = nn.functional.pad(class_scores, (0, max(0, TOP_CLASSES - class_scores.shape[1])))
         columns = (xyxy, score, label.long(), *top_classes(class_scores))
         finite = xyxy.isfinite().all(dim=1)
         return cls(size, *(column[finite].tolist() for column in columns))
@@ -58,8 +59,8 @@ class Detector(ABC):
 
 
 def top_classes(class_scores: Tensor) -> tuple[Tensor, Tensor]:
-    """(N, K) scores and labels, from (N, C)."""
-    score, label = class_scores.topk(min(TOP_CLASSES, class_scores.shape[1]))
+    """(N, K) scores and labels, from (N, C). Ties go by label, which `topk` does not promise."""
+    score, label = (each[:, :TOP_CLASSES] for each in class_scores.sort(dim=1, descending=True, stable=True))
     return score * (score >= LEAST_CLASS_SCORE), label
 
 

@@ -15,7 +15,7 @@ from odgcn_cli.errors import InputError
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SECONDS_BETWEEN_SAVES = 2.0
 
 
@@ -86,7 +86,7 @@ def open_journal(path: Path | None, settings: DetectorSettings) -> Iterator[Jour
 @contextmanager
 def resumable(output: Path, leads: bool = True) -> Iterator[Path | None]:
     """The path for the journal of the run that makes `output`. It is removed if the block succeeds."""
-    # Only a team's leader has one, and nothing can lie beside /dev/stdout or a pipe.
+    # Only the leading process has one, and nothing can lie beside /dev/stdout or a pipe.
     if not leads or output.is_relative_to("/dev") or output.is_fifo():
         yield None
         return

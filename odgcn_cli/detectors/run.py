@@ -1,60 +1,97 @@
-"""A whole run: a detector and a folder of images in, a COCO results file out."""
+"""One detector's run over some images, from its name to `Detections`."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from itertools import islice
 from math import ceil
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from odgcn_cli.detectors.batches import Outcome, detect_files
-from odgcn_cli.detectors.classes import join_classes, report_join
-from odgcn_cli.detectors.interface import Detector
-from odgcn_cli.detectors.journal import Journal, open_journal, resumable, stamp
+from odgcn_cli.detectors.classes import LabelSpace, join_classes, report_join
+from odgcn_cli.detectors.image_files import ImageFiles
+from odgcn_cli.detectors.interface import Detector, ImageDetections
+from odgcn_cli.detectors.journal import Journal, open_journal, stamp
 from odgcn_cli.detectors.loading import load_detector
-from odgcn_cli.detectors.rows import KEYS, result_rows
-from odgcn_cli.detectors.settings import MOST_BOXES, NO_OVERRIDES, DetectorSettings, Overrides
-from odgcn_cli.detectors.sources import Source, find_sources
+from odgcn_cli.detectors.settings import NO_OVERRIDES, TOP_CLASSES, DetectorSettings, Overrides
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats.detections.file_convention import FileConvention
-from odgcn_cli.formats.detections.writer import write_rows
 from odgcn_cli.runtime.devices import pick_device
 from odgcn_cli.runtime.processes import ALONE, ProcessGroup
 from odgcn_cli.runtime.progress import progress
-from odgcn_cli.structures import GroundTruth
+from odgcn_cli.structures import Detections, Images
+from odgcn_cli.structures.boxes import xyxy_to_xywh
 
 log = logging.getLogger(__name__)
 
 GPU_BATCH = 16  # on a CPU, batches only push the work out of the cache
-IMAGES_BETWEEN_EXCHANGES = 64  # of each process in a team
+IMAGES_BETWEEN_EXCHANGES = 64  # of each process
+IMAGES_A_CHUNK = 256
 UNREADABLE_NAMED = 20
 
 
-def detect_to_file(
+@dataclass(frozen=True)
+class DetectorRun:
+    settings: DetectorSettings
+    convention: FileConvention  # with the classes that labels point into
+    files: ImageFiles
+    images: Images  # with the sizes of the upright pictures, once `chunks` has come to them
+    _labels: LabelSpace
+    _journal: Journal
+    _stamps: dict[Path, bytes]
+
+    def chunks(self) -> Iterator[Detections]:
+        """Whole images at a time, in order and in pixels. A label is -1 where the classes lack it."""
+        boxes, paths = 0, self.files.paths
+        for first in range(0, len(paths) if self._stamps else 0, IMAGES_A_CHUNK):
+            parts = [
+                self._converted(image, kept)
+                for image, path in enumerate(paths[first : first + IMAGES_A_CHUNK], first)
+                if path and (kept := self._journal.get(self._stamps[path]))
+            ]
+            if parts:
+                chunk = Detections.join(parts)
+                boxes += int(np.count_nonzero(chunk.label >= 0))
+                yield replace(chunk, row=np.arange(len(chunk)))
+        real, labelled = self.images.sizes, self.files.images.sizes
+        if len(resized := np.flatnonzero((abs(real - labelled) > 1).any(axis=1))):
+            log.warning(
+                "%d images have another size than their labels, so boxes will miss: %s is %d x %d once "
+                "upright, and labelled as %g x %g.",
+                *(len(resized), self.images.file_names[resized[0]], *real[resized[0]], *labelled[resized[0]]),
+            )
+        log.info(f"Found {boxes:,} boxes in {np.count_nonzero(real[:, 0] > 0):,} images.")
+
+    def _converted(self, image: int, kept: ImageDetections) -> Detections:
+        self.images.sizes[image] = kept.size
+        shape = len(kept.score), TOP_CLASSES
+        alt = self._labels.class_scores(np.reshape(kept.alt_label, shape), np.reshape(kept.alt_score, shape))
+        xywh = xyxy_to_xywh(np.reshape(kept.xyxy, (-1, 4)))
+        label = self._labels.positions(np.array(kept.label))
+        return Detections.of(np.full(len(label), image), label, xywh, kept.score, *alt)
+
+
+@contextmanager
+def run_detector(
     spec: str,
-    images: Path | None,
-    output: Path,
-    *,
-    truth: GroundTruth | None = None,
+    files: ImageFiles,
+    classes: FileConvention | None = None,
     overrides: Overrides = NO_OVERRIDES,
     stored: DetectorSettings | None = None,
-    convention: FileConvention | None = None,
     device: str | None = None,
     batch: int | None = None,
     journal: Path | None = None,
     processes: ProcessGroup = ALONE,
-) -> DetectorSettings:
-    """Detect every image, or with `truth` only its images and in its ids. Returns the settings used.
+    owner: str = "the ground truth",
+) -> Iterator[DetectorRun]:
+    """Detect every image. The boxes wait on disk until the block ends; only the leading process gets any.
 
-    `images` may be None if the truth knows its folder. `stored` and `convention` are a model's: the settings
-    to use, and the class ids and conventions to write. Progress is kept beside `output`; where that is a
-    scratch file, take `journal` from `resumable(final_output)`.
+    Labels are positions in `classes`, which are `owner`'s, or else in the detector's own. `stored` is what a
+    model was fitted with. `journal` comes from `resumable`, and serves one detector.
     """
-    sources = find_sources(images, truth.images if truth is not None else None)
-    if truth is not None and stored is None and overrides.max_boxes is None:
-        overrides = replace(overrides, max_boxes=min(truth.max_boxes, MOST_BOXES))
     chosen = pick_device(device)
     with processes.one_first():
         detector = load_detector(spec, overrides, chosen, stored)
@@ -63,33 +100,20 @@ def detect_to_file(
         raise InputError(
             f"The processes have different weights for {spec}; give every machine the same file."
         )
-    convention, joined = _classes_to_write(detector, truth, convention)
-    if not processes.leads:
-        for _ in _detect_shares(detector, [], batch, processes):
-            pass
-        return settings
-    with nullcontext(journal) if journal else resumable(output) as path, open_journal(path, settings) as kept:
-        stamps = {source.path: stamp(source.path) for source in sources}
+    own = settings.class_names
+    if classes is None:
+        classes = FileConvention(tuple(detector.class_ids), tuple(own.values()))
+        joined = {label: position for position, label in enumerate(own)}
+    else:
+        joined = join_classes(own, classes.class_ids, classes.class_names)
+        report_join(own, classes.class_names, joined, owner)
+    labels = LabelSpace.of(joined, len(classes.class_ids))
+    stamps = {path: stamp(path) for path in files.paths if path and processes.leads}
+    images = replace(files.images, sizes=np.full((len(files.paths), 2), np.nan))
+    with open_journal(journal, settings) as kept:
         _fill(kept, stamps, detector, batch, processes)
-        write_rows(output, _rows(kept, stamps, sources, convention, joined), convention.layout, KEYS)
-    return settings
-
-
-def _classes_to_write(
-    detector: Detector, truth: GroundTruth | None, convention: FileConvention | None
-) -> tuple[FileConvention, dict[int, int]]:
-    """The output's ids and conventions, and the place of each of the detector's labels in its classes."""
-    own, owner = detector.settings.class_names, "the model" if convention else "the ground truth"
-    if convention is None and truth is not None:
-        convention = FileConvention(truth.classes.ids, truth.classes.names)
-    if convention is None:
-        return FileConvention(tuple(detector.class_ids), tuple(own.values())), {
-            label: i for i, label in enumerate(own)
-        }
-    joined = join_classes(own, convention.class_ids, convention.class_names)
-    joined = {label: place for label, place in joined.items() if convention.class_ids[place] is not None}
-    report_join(own, convention.class_names, joined, owner)
-    return convention, joined
+        del detector  # its memory is free for the next one, or for a backbone
+        yield DetectorRun(settings, classes, files, images, labels, kept, stamps)
 
 
 def _fill(
@@ -109,7 +133,7 @@ def _fill(
             else:
                 kept.add(stamps[path], outcome)
             advance(1, f"{unreadable:,} unreadable" if unreadable else "")
-    if unreadable == len(stamps):
+    if stamps and unreadable == len(stamps):
         raise InputError(f"None of the {len(stamps):,} images can be read.")
     if unreadable:
         log.warning(f"{unreadable:,} of {len(stamps):,} images could not be read, and have no detections.")
@@ -125,32 +149,3 @@ def _detect_shares(
     for _ in range(ceil(len(left) / (processes.size * step))):
         for share in processes.gather(list(islice(own, step))):
             yield from share
-
-
-def _rows(
-    kept: Journal,
-    stamps: dict[Path, bytes],
-    sources: Sequence[Source],
-    convention: FileConvention,
-    joined: dict[int, int],
-) -> Iterator[list[dict[str, Any]]]:
-    images, boxes, resized = 0, 0, []
-    for source in sources:
-        if (detections := kept.get(stamps[source.path])) is None:
-            continue
-        if any(
-            abs(real - stated) > 1 for real, stated in zip(detections.size, source.labelled_size, strict=True)
-        ):
-            resized.append((source.file_name, *detections.size, *source.labelled_size))
-        rows = result_rows(source, detections, convention, joined)
-        images, boxes = images + 1, boxes + len(rows)
-        if rows:
-            yield rows
-    if resized:
-        log.warning(
-            "%d images have another size than their labels, so boxes will miss: %s is %d x %d once upright, "
-            "and labelled as %g x %g.",
-            len(resized),
-            *resized[0],
-        )
-    log.info(f"Found {boxes:,} boxes in {images:,} images.")

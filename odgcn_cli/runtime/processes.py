@@ -50,7 +50,7 @@ ALONE = ProcessGroup()
 
 @contextmanager
 def launched() -> Iterator[ProcessGroup]:
-    """The team that this process was started in, which without torchrun is itself."""
+    """The group that torchrun started this process in, or else this process alone."""
     if not (distributed.is_available() and distributed.is_torchelastic_launched()):
         yield ALONE
         return

@@ -9,6 +9,7 @@ import torch
 import odgcn_cli as odgcn
 from odgcn_cli.api.frames import as_picture, unpack
 from odgcn_cli.api.labels import LabelSpaces
+from odgcn_cli.detectors.interface import top_classes
 from odgcn_cli.formats.detections.file_convention import FileConvention
 from odgcn_cli.simulated import NAMES
 from odgcn_cli.structures.boxes import xywh_to_xyxy
@@ -96,3 +97,12 @@ def test_the_old_threshold(trained, new_rows):
 def test_a_bad_frame_is_refused(trained, frame):
     with pytest.raises(odgcn.InputError):
         odgcn.load(trained.model)(frame)
+
+
+def test_tied_class_scores_order_alike_in_a_frame_and_in_a_file():
+    table = np.random.default_rng(0).choice([0, 0.25, 0.5], (20, 80))
+    frame = odgcn.Frame(np.tile([0, 0, 1, 1], (20, 1)), table.max(axis=1), table.argmax(axis=1), table)
+    spaces = LabelSpaces(FileConvention(tuple(range(80)), tuple(map(str, range(80)))), None)
+    written = top_classes(torch.tensor(table))[1].tolist()
+    assert unpack(frame, spaces).detections.alt_label.tolist() == written
+    assert written == [np.flatnonzero(row == 0.5)[:5].tolist() for row in table]

@@ -1,6 +1,7 @@
 import json
 import runpy
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -10,9 +11,12 @@ import torch
 from PIL import Image
 from torchvision.models import get_model
 
+import odgcn_cli as odgcn
+from odgcn_cli.api.detecting import detect_labelled
+from odgcn_cli.formats.ground_truth.reader import read_ground_truth
 from odgcn_cli.refiner.model_file import read_model, write_model
 from odgcn_cli.refiner.pixels.spec import BackboneSpec
-from tests.models import NAMES
+from tests.models import NAMES, tiny_backbone
 
 
 @pytest.fixture
@@ -173,3 +177,44 @@ def test_the_torchvision_example_gives_what_detect_does(
         out["labels"], [1, 4, 47, 38, 63, 72]
     )  # `detect` leaves out the classes that the labels lack
     np.testing.assert_allclose(out["scores"][known], sorted(expected, reverse=True), rtol=2e-3)
+
+
+def test_python_gives_in_memory_what_the_command_writes(tiny, pictures, truth, detect, monkeypatch, tmp_path):
+    refiner = odgcn.train(tiny, gt=truth, images=pictures, method="odgcn").refiner
+    refiner.save(tmp_path / "m.odgcn")
+    written = detect(tiny, pictures), detect(pictures, "--model", tmp_path / "m.odgcn")
+    monkeypatch.setattr("odgcn_cli.detectors.run.IMAGES_A_CHUNK", 7)
+    for rows, model in zip(written, (None, refiner), strict=True):
+        result = odgcn.detect(tiny, pictures, model=model)
+        boxes = result.detections
+        assert len(rows) > 0 and boxes.image_sizes is None
+        assert [result.images.ids[i] for i in boxes.image] == [row["image_id"] for row in rows]
+        assert [result.convention.class_ids[c] for c in boxes.label] == [row["category_id"] for row in rows]
+        np.testing.assert_allclose(boxes.xywh, [row["bbox"] for row in rows])
+        np.testing.assert_allclose(boxes.score, [row["score"] for row in rows])
+        assert result.images.sizes[0].tolist() == [96, 64]
+
+
+def test_labels_that_the_boxes_miss_are_questioned(tiny, pictures, truth, caplog):
+    labels = read_ground_truth(truth, "val")
+    for shift in (0, 500):
+        detect_labelled(
+            str(tiny), replace(labels, xywh=labels.xywh + shift), pictures, odgcn.Overrides(), None
+        )
+        assert ("lie on a labelled object" in caplog.text) == bool(shift)
+
+
+def test_a_model_that_looks_at_pixels_refines_chunks_as_it_does_a_file(
+    tiny, pictures, truth, tmp_path, detect, refine, monkeypatch
+):
+    model, backbone = tmp_path / "m.odgcn", str(tiny_backbone(tmp_path / "backbone", 0))
+    options = {"method": "hkrm", "backbone": backbone, "backbone_size": 64, "modules": ["spatial"]}
+    refiner = odgcn.train(
+        tiny, gt=truth, images=pictures, detector=odgcn.Overrides(max_boxes=6), **options
+    ).refiner
+    refiner.save(model)
+    assert refiner.needs_images
+    expected = refine(detect(tiny, pictures, "--gt", truth, "--max-boxes", 6), model, "--images", pictures)
+    monkeypatch.setattr("odgcn_cli.detectors.run.IMAGES_A_CHUNK", 7)
+    scores = [row["score"] for row in detect(pictures, "--model", model)]
+    assert scores == pytest.approx([row["score"] for row in expected], rel=1e-3)

@@ -3,9 +3,8 @@
 import argparse
 import pickle
 import re
-from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
-from unittest.mock import patch
 
 import safetensors.torch
 import torch
@@ -111,14 +110,15 @@ def _outputs_if_fitting(name: str, state: State) -> int:
 
 
 def _untrained(name: str, outputs: int, state: State) -> nn.Module:
-    # SSDLite is wider when it starts from an ImageNet backbone, and is built so only by downloading one.
-    def wide_backbone(**arguments: object) -> nn.Module:
-        return models.mobilenet_v3_large(**arguments | {"reduced_tail": False})
-
-    wide = len(state.get("backbone.features.1.3.0.weight", ())) == 960
-    with patch.object(ssdlite, "mobilenet_v3_large", wide_backbone) if wide else nullcontext():
-        # Without weights_backbone=None, torchvision downloads a backbone that the checkpoint then replaces.
-        return _boxes_only(models.get_model(name, weights=None, weights_backbone=None, num_classes=outputs))
+    # Without weights_backbone=None, torchvision downloads a backbone that the checkpoint then replaces.
+    model = models.get_model(name, weights=None, weights_backbone=None, num_classes=outputs)
+    # SSDLite is wider when it starts from an ImageNet backbone, which its builder would download.
+    if name.startswith("ssdlite") and len(state.get("backbone.features.1.3.0.weight", ())) == 960:
+        norm = partial(nn.BatchNorm2d, eps=0.001, momentum=0.03)
+        features = models.mobilenet_v3_large(norm_layer=norm).features
+        model.backbone = ssdlite.SSDLiteFeatureExtractorMobileNet(features, c4_pos=13, norm_layer=norm)
+        model.head = ssdlite.SSDLiteHead([672, 960, 512, 256, 256, 128], [6] * 6, outputs, norm)
+    return _boxes_only(model)
 
 
 def _boxes_only(model: nn.Module) -> nn.Module:

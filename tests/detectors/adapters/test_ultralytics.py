@@ -10,7 +10,8 @@ import torch
 from ultralytics import YOLO
 from ultralytics.nn.modules import Detect
 
-from odgcn_cli.detectors import Overrides, detect_to_file, loading
+import odgcn_cli as odgcn
+from odgcn_cli.detectors import Overrides, loading
 from odgcn_cli.detectors.adapters.ultralytics import with_class_scores
 from odgcn_cli.detectors.interface import class_scores_of
 
@@ -34,7 +35,7 @@ def test_predict_with_the_stored_settings_gives_the_same_boxes_and_class_scores(
 ):
     weights, output = yolo_weights(name), tmp_path / "out.json"
     overrides = Overrides(max_boxes=12, nms_free=nms_free)
-    settings = detect_to_file(str(weights), pictures, output, overrides=overrides)
+    settings = odgcn.detect(weights, pictures, output=output, overrides=overrides).settings
     rows = json.loads(output.read_text())
     assert (settings.nms_iou is None) == (nms_free or "rtdetr" in name)
     assert max(len(row["class_scores"]) for row in rows) == 5
@@ -67,7 +68,7 @@ def test_yoloe_gives_the_boxes_of_predict(
             level.pf.bias.data += 5  # so that its filter passes some anchors
         torch.save(checkpoint, weights)
     overrides = Overrides(floor=1e-7, nms_free=nms_free, nms_iou=None if nms_free else 0.3)
-    settings = detect_to_file(str(weights), pictures, output, overrides=overrides, batch=3)
+    settings = odgcn.detect(weights, pictures, output=output, overrides=overrides, batch=3).settings
     rows = json.loads(output.read_text())
     for number in (1, 3):
         [result] = with_class_scores(YOLO(weights)).predict(

@@ -78,7 +78,7 @@ def _labelled_in(images: Path, folder: Path, labelled: Images) -> ImageFiles:
             f"({some(absent)}). Their objects count as missed, unless `eval` is given --covered-only."
         )
     file_names = tuple(
-        as_text(name) if name else path and _name_in(folder, path)
+        as_text(name) if name else _name_in(folder, path) if path else None
         for name, path in zip(labelled.file_names, paths, strict=True)
     )
     return ImageFiles(folder, replace(labelled, file_names=file_names), paths)

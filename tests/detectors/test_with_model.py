@@ -14,6 +14,7 @@ from torchvision.models import get_model
 import odgcn_cli as odgcn
 from odgcn_cli.api.detecting import detect_labelled
 from odgcn_cli.formats.ground_truth.reader import read_ground_truth
+from odgcn_cli.refiner.model import Model
 from odgcn_cli.refiner.model_file import read_model, write_model
 from odgcn_cli.refiner.pixels.spec import BackboneSpec
 from tests.models import NAMES, tiny_backbone
@@ -204,17 +205,22 @@ def test_labels_that_the_boxes_miss_are_questioned(tiny, pictures, truth, caplog
         assert ("lie on a labelled object" in caplog.text) == bool(shift)
 
 
-def test_a_model_that_looks_at_pixels_refines_chunks_as_it_does_a_file(
+def test_live_rows_get_the_region_features_that_a_files_rows_get(
     tiny, pictures, truth, tmp_path, detect, refine, monkeypatch
 ):
-    model, backbone = tmp_path / "m.odgcn", str(tiny_backbone(tmp_path / "backbone", 0))
-    options = {"method": "hkrm", "backbone": backbone, "backbone_size": 64, "modules": ["spatial"]}
-    refiner = odgcn.train(
-        tiny, gt=truth, images=pictures, detector=odgcn.Overrides(max_boxes=6), **options
-    ).refiner
-    refiner.save(model)
-    assert refiner.needs_images
-    expected = refine(detect(tiny, pictures, "--gt", truth, "--max-boxes", 6), model, "--images", pictures)
+    model, backbone = tmp_path / "m.odgcn", BackboneSpec(tiny_backbone(tmp_path / "backbone", 0), 64)
+    stored = odgcn.train(tiny, gt=truth, images=pictures, method="odgcn").refiner.stored
+    write_model(model, msgspec.structs.replace(stored, backbone=backbone))
+    seen, real = [], Model.refine_all
+
+    def refine_all(self, rows, pixels):
+        seen.append(pixels.of_rows(rows))
+        return real(self, rows, pixels)
+
+    monkeypatch.setattr(Model, "refine_all", refine_all)
+    refine(detect(tiny, pictures, "--gt", truth), model, "--images", pictures)
+    from_file = torch.cat(seen)
+    seen.clear()
     monkeypatch.setattr("odgcn_cli.detectors.run.IMAGES_A_CHUNK", 7)
-    scores = [row["score"] for row in detect(pictures, "--model", model)]
-    assert scores == pytest.approx([row["score"] for row in expected], rel=1e-3)
+    detect(pictures, "--model", model)
+    assert len(seen) == 6 and torch.equal(torch.cat(seen), from_file)

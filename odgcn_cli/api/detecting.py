@@ -116,7 +116,7 @@ def detect_labelled(
     if not len(truth):
         raise InputError("The ground truth has no boxes, so there is nothing to score or to learn from.")
     result = detect(spec, images, gt=truth, overrides=overrides, device=device)
-    rows = _sized(result.detections)
+    rows = _as_read(result.detections)
     best = rows[np.argsort(-rows.score, kind="stable")[: min(2 * len(truth), SAMPLE)]]
     if len(best) and np.mean(nearest(truth, best, same_class=False)[1] >= LANDS) < FEW_ON_OBJECTS:
         log.warning(f"Few of {spec}'s best boxes lie on a labelled object. Are these the labels' images?")
@@ -147,9 +147,11 @@ def _spec(detector: str | Path | None, refiner: Refiner | None) -> str:
     return str(detector)
 
 
-def _sized(rows: Detections) -> Detections:
-    """Some networks give a box inside out. It is empty, as when it is read from a file."""
-    return replace(rows, xywh=to_sized_xywh(rows.xywh, "xywh"))
+def _as_read(rows: Detections) -> Detections:
+    """As from a file: an inside-out box is empty, and exact repeats, as from clipping, are left out."""
+    values = np.column_stack([rows.image, rows.label, rows.xywh, rows.score])
+    rows = rows[np.sort(np.unique(values, axis=0, return_index=True)[1])]
+    return replace(rows, xywh=to_sized_xywh(rows.xywh, "xywh"), row=np.arange(len(rows)))
 
 
 def _moved(rows: Detections, run: "DetectorRun", to_pixels: bool) -> Detections:
@@ -169,7 +171,7 @@ def _refined(
     """In the model's coordinates. A row keeps the class scores of the one that it came from."""
     stored, familiar = refiner.stored, 0
     for index, chunk in enumerate(filter(len, chunks)):
-        rows = replace(_moved(_sized(chunk), run, to_pixels=False), row=np.arange(len(chunk)))
+        rows = _moved(_as_read(chunk), run, to_pixels=False)
         if not index:
             warn_if_unlike(stored.score_percentiles, stored.score_spread, rows)
         present, image = np.unique(rows.image, return_inverse=True)

@@ -223,4 +223,5 @@ def test_live_rows_get_the_region_features_that_a_files_rows_get(
     seen.clear()
     monkeypatch.setattr("odgcn_cli.detectors.run.IMAGES_A_CHUNK", 7)
     detect(pictures, "--model", model)
-    assert len(seen) == 6 and torch.equal(torch.cat(seen), from_file)
+    assert len(seen) == 6
+    torch.testing.assert_close(torch.cat(seen), from_file, rtol=0, atol=0)

@@ -1,6 +1,7 @@
 import json
 import runpy
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -10,9 +11,13 @@ import torch
 from PIL import Image
 from torchvision.models import get_model
 
+import odgcn_cli as odgcn
+from odgcn_cli.api.detecting import detect_labelled
+from odgcn_cli.formats.ground_truth.reader import read_ground_truth
+from odgcn_cli.refiner.model import Model
 from odgcn_cli.refiner.model_file import read_model, write_model
 from odgcn_cli.refiner.pixels.spec import BackboneSpec
-from tests.models import NAMES
+from tests.models import NAMES, tiny_backbone
 
 
 @pytest.fixture
@@ -173,3 +178,50 @@ def test_the_torchvision_example_gives_what_detect_does(
         out["labels"], [1, 4, 47, 38, 63, 72]
     )  # `detect` leaves out the classes that the labels lack
     np.testing.assert_allclose(out["scores"][known], sorted(expected, reverse=True), rtol=2e-3)
+
+
+def test_python_gives_in_memory_what_the_command_writes(tiny, pictures, truth, detect, monkeypatch, tmp_path):
+    refiner = odgcn.train(tiny, gt=truth, images=pictures, method="odgcn").refiner
+    refiner.save(tmp_path / "m.odgcn")
+    written = detect(tiny, pictures), detect(pictures, "--model", tmp_path / "m.odgcn")
+    monkeypatch.setattr("odgcn_cli.detectors.run.IMAGES_A_CHUNK", 7)
+    for rows, model in zip(written, (None, refiner), strict=True):
+        result = odgcn.detect(tiny, pictures, model=model)
+        boxes = result.detections
+        assert len(rows) > 0 and boxes.image_sizes is None
+        assert [result.images.ids[i] for i in boxes.image] == [row["image_id"] for row in rows]
+        assert [result.convention.class_ids[c] for c in boxes.label] == [row["category_id"] for row in rows]
+        np.testing.assert_allclose(boxes.xywh, [row["bbox"] for row in rows])
+        np.testing.assert_allclose(boxes.score, [row["score"] for row in rows])
+        assert result.images.sizes[0].tolist() == [96, 64]
+
+
+def test_labels_that_the_boxes_miss_are_questioned(tiny, pictures, truth, caplog):
+    labels = read_ground_truth(truth, "val")
+    for shift in (0, 500):
+        detect_labelled(
+            str(tiny), replace(labels, xywh=labels.xywh + shift), pictures, odgcn.Overrides(), None
+        )
+        assert ("lie on a labelled object" in caplog.text) == bool(shift)
+
+
+def test_live_rows_get_the_region_features_that_a_files_rows_get(
+    tiny, pictures, truth, tmp_path, detect, refine, monkeypatch
+):
+    model, backbone = tmp_path / "m.odgcn", BackboneSpec(tiny_backbone(tmp_path / "backbone", 0), 64)
+    stored = odgcn.train(tiny, gt=truth, images=pictures, method="odgcn").refiner.stored
+    write_model(model, msgspec.structs.replace(stored, backbone=backbone))
+    seen, real = [], Model.refine_all
+
+    def refine_all(self, rows, pixels):
+        seen.append(pixels.of_rows(rows))
+        return real(self, rows, pixels)
+
+    monkeypatch.setattr(Model, "refine_all", refine_all)
+    refine(detect(tiny, pictures, "--gt", truth), model, "--images", pictures)
+    from_file = torch.cat(seen)
+    seen.clear()
+    monkeypatch.setattr("odgcn_cli.detectors.run.IMAGES_A_CHUNK", 7)
+    detect(pictures, "--model", model)
+    assert len(seen) == 6
+    torch.testing.assert_close(torch.cat(seen), from_file, rtol=0, atol=0)

@@ -125,7 +125,7 @@ class Refiner:
                 if own
                 else detections
             )
-        return given.repack(self._finish(detections, threshold, keep, calibrated))
+        return given.repack(self.finish(detections, threshold, keep, calibrated))
 
     @guarding_inputs()
     def refine_file(
@@ -150,27 +150,34 @@ class Refiner:
             nonlocal familiar, written
             with progress("Refining", len(file.image_ids)) as advance:
                 for part in self.stored.model.refine_all(rows, pixels):
-                    kept = self._finish(part.detections, threshold, keep, calibrated)
+                    kept = self.finish(part.detections, threshold, keep, calibrated)
                     familiar, written = familiar + part.familiar, written + len(kept)
                     yield kept
                     advance(len(np.unique(part.detections.image)), "")
 
         write_detections(Path(output), file, self.convention, chunks(), probabilities=calibrated)
+        self.say_what_was_done(familiar, len(file.image_ids), threshold, keep)
+        return len(file), written
+
+    def say_what_was_done(self, familiar: int, images: int, threshold: float | None, keep: Keep) -> None:
         if not self.stages:
             log.info("No stage helped when this model was trained, so it changes nothing.")
         if familiar:
             log.info(
-                f"{familiar:,} of the {len(file.image_ids):,} images were in the model's training set. They "
+                f"{familiar:,} of the {images:,} images were in the model's training set. They "
                 "got their held-out result, so scoring the output shows no in-sample gain."
             )
         if threshold is not None:
             log.info(f"Kept refined scores of {self.threshold(threshold, keep):.4g} or more: equal {keep}.")
-        return len(file), written
 
     def pixels_for(
         self, file: DetectionFile, detections: Detections, images: str | Path | None
     ) -> "Pixels | None":
         """The features of some of a file's rows, if the model looks at any."""
+        table = Images(file.image_ids, file.file_names, np.full((len(file.image_ids), 2), np.nan))
+        return self.pixels_of(table, detections, images)
+
+    def pixels_of(self, table: Images, detections: Detections, images: str | Path | None) -> "Pixels | None":
         if not self.needs_images:
             if images is not None:
                 log.info("This model does not look at the images, so they are not used to refine.")
@@ -183,11 +190,10 @@ class Refiner:
             return None
         from odgcn_cli.refiner.pixels.source import Pixels
 
-        table = Images(file.image_ids, file.file_names, np.full((len(file.image_ids), 2), np.nan))
         unit_boxes, resize = self.convention.in_unit_square, self.convention.resize
         return Pixels.of_files(self._backbone, Path(images), table, detections, unit_boxes, resize=resize)
 
-    def _finish(
+    def finish(
         self, detections: Detections, threshold: float | None, keep: Keep, calibrated: bool
     ) -> Detections:
         if threshold is not None:  # rows of classes that the model leaves alone still have their old scores

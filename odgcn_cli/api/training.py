@@ -1,29 +1,25 @@
 """From a detections file, or a detector, and its ground truth to a refiner and its held-out report."""
 
 import logging
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import msgspec
 import numpy as np
 
 from graphs import KINDS, Graph
-from odgcn_cli.alignment.aligned import NOTHING_STATED, Aligned, align
+from odgcn_cli.alignment.aligned import NOTHING_STATED
 from odgcn_cli.alignment.splits import read_aligned
-from odgcn_cli.alignment.stated import AS_WRITTEN, Stated
+from odgcn_cli.alignment.stated import Stated
+from odgcn_cli.api.detecting import detect_labelled
 from odgcn_cli.api.drift import percentiles, usual_distance
 from odgcn_cli.api.refining import Refiner
-from odgcn_cli.detectors import DetectorSettings, Overrides, is_detector
-from odgcn_cli.detectors.classes import join_classes
+from odgcn_cli.detectors import Overrides, is_detector
+from odgcn_cli.detectors.image_files import image_folder
 from odgcn_cli.detectors.settings import NO_OVERRIDES
-from odgcn_cli.detectors.sources import image_folder
 from odgcn_cli.errors import InputError
 from odgcn_cli.evaluation.operating import fit_threshold_map
 from odgcn_cli.evaluation.summary import Summary, summarize, with_cap
-from odgcn_cli.formats.detections.reader import read_detections
 from odgcn_cli.formats.ground_truth.reader import read_ground_truth
 from odgcn_cli.formats.ground_truth.train_overlap import without_training_images
 from odgcn_cli.formats.ids import some
@@ -109,7 +105,7 @@ def train(
 
     settings = None
     if aligned is None:
-        aligned, settings = _detect(str(detections), truth, folder, detector, device)
+        aligned, settings = detect_labelled(str(detections), truth, folder, detector, device)
     if aligned.fixed_boxes:
         log.info("Rows have masks or keypoints, so their boxes will not be moved.")
     if not len(aligned.detections):
@@ -182,23 +178,3 @@ def _carried_over(path: Path, truth: GroundTruth) -> Graph:
             f"The graph {path} lacks {len(unmatched):,} classes, which get no edges: {some(unmatched)}."
         )
     return graph
-
-
-def _detect(
-    spec: str, truth: GroundTruth, images: Path | None, overrides: Overrides, device: str | None
-) -> tuple[Aligned, DetectorSettings]:
-    from odgcn_cli.detectors import detect_to_file
-    from odgcn_cli.detectors.journal import resumable
-    from odgcn_cli.runtime.folders import cache_folder
-
-    # The journal outlives a stopped run, so the same command resumes.
-    run = zlib.crc32(repr((Path.cwd(), spec, images, truth.images.folder, truth.images.ids)).encode())
-    with TemporaryDirectory() as scratch, resumable(cache_folder("runs") / f"{run:08x}") as journal:
-        path = Path(scratch, "detections.json")
-        settings = detect_to_file(
-            spec, images, path, truth=truth, overrides=overrides, device=device, journal=journal
-        )
-        aligned = align(read_detections(path), truth, AS_WRITTEN)
-    named = set(join_classes(settings.class_names, truth.classes.ids, truth.classes.names).values())
-    ids = tuple(id_ if c in named else None for c, id_ in enumerate(aligned.convention.class_ids))
-    return replace(aligned, convention=msgspec.structs.replace(aligned.convention, class_ids=ids)), settings

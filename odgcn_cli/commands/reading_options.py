@@ -65,3 +65,7 @@ CoveredOnly = Annotated[
     bool,
     typer.Option("--covered-only", help="Use only the images that have detections, as after a partial run."),
 ]
+
+
+def listed(names: str | None) -> tuple[str, ...] | None:
+    return tuple(name.strip() for name in names.split(",")) if names else None

@@ -1,9 +1,7 @@
 """A fitted refiner, and running it on rows of any number of images."""
 
 import os
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -13,6 +11,7 @@ import numpy as np
 from odgcn_cli.refiner.chain import Chain, blocks, ranked
 from odgcn_cli.refiner.class_subset import ClassSubset
 from odgcn_cli.refiner.fingerprints import Fingerprints
+from odgcn_cli.runtime.prefetching import prefetched
 from odgcn_cli.structures import Detections, Ints
 
 if TYPE_CHECKING:
@@ -87,13 +86,6 @@ class Model(msgspec.Struct, frozen=True):
         self, detections: Detections, order: Ints | None, pixels: "Pixels | None"
     ) -> Iterator[Refined]:
         image = detections.image if order is None else detections.image[order]
-        with ThreadPoolExecutor(THREADS) as pool:
-            waiting: deque[Future[Refined]] = deque()
-            for rows in blocks(image, len(self.chain.priors.count)):
-                waiting.append(
-                    pool.submit(self.refine, detections[rows if order is None else order[rows]], pixels)
-                )
-                if len(waiting) > THREADS:  # so that finished blocks do not pile up
-                    yield waiting.popleft().result()
-            while waiting:
-                yield waiting.popleft().result()
+        cuts = blocks(image, len(self.chain.priors.count))
+        parts = (detections[rows if order is None else order[rows]] for rows in cuts)
+        return prefetched(lambda part: self.refine(part, pixels), parts, THREADS, THREADS)

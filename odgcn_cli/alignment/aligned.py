@@ -14,7 +14,7 @@ from odgcn_cli.alignment.stated import Stated
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats.detections.conventions import apparent_score_scale, check_scores, looks_normalised
 from odgcn_cli.formats.detections.detection_file import DetectionFile
-from odgcn_cli.formats.detections.file_convention import FileConvention, convert, corner_share
+from odgcn_cli.formats.detections.file_convention import FileConvention, check_sizes, convert, corner_share
 from odgcn_cli.formats.detections.resizing import Coordinates
 from odgcn_cli.formats.ids import positions
 from odgcn_cli.structures import Detections, GroundTruth
@@ -105,6 +105,7 @@ def align(
         resize=placement.resize,
         named_layout=file.layout,
     )
+    check_sizes(file, convention.layout)
     detections = convert(file, convention)
     detections = replace(detections, image=placement.join[detections.image])
     earlier = (like.convention, like.placement) if like else None

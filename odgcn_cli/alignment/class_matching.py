@@ -1,7 +1,7 @@
 """Working out which of a file's classes is which of the ground truth's.
 
 Names come first, then orderly numberings, and last a pairing class by class. The orderly ones also settle
-the classes that are too rare to have evidence. D: the file's classes; `labels` is (D,), -1 for none.
+the classes that are too rare to have matching boxes. D: the file's classes; `labels` is (D,), -1 for none.
 """
 
 import logging

@@ -24,7 +24,7 @@ RULES = {
     "from0": "their place in order of id, from 0",
     "from1": "their place in order of id, from 1",
 }
-UNPROVEN = ("id+1", "id-1", "from0", "from1")  # any numbers join this way, so only evidence can choose them
+UNPROVEN = ("id+1", "id-1", "from0", "from1")  # any numbers join this way, so only overlaps can choose them
 
 SUFFIX = re.compile(r"\.(avif|bmp|dng|gif|heic|jp2|jpe?g|mpo|png|tiff?|webp|txt|xml)$")
 LAST_NUMBER = re.compile(r"(?<!\d)(\d{1,30})\D*$")

@@ -12,7 +12,7 @@ SIZE = r"\d{1,6}(\.\d+)?(x\d{1,6}(\.\d+)?)?"
 
 @dataclass(frozen=True)
 class Stated:
-    """Each field is the text of one flag. What is None is worked out from the evidence."""
+    """Each field is the text of one flag. What is None is worked out from the files."""
 
     boxes: str | None = None
     class_ids: str | None = None

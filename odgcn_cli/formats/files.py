@@ -4,9 +4,10 @@ import gzip
 import json
 import zipfile
 import zlib
+from collections.abc import Iterator
 from io import BufferedIOBase, BufferedReader
 from pathlib import Path
-from typing import IO
+from typing import cast
 
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats import limits
@@ -19,6 +20,15 @@ STEP = 1 << 20
 
 def read_bytes(path: Path, limit: int | None = None) -> bytearray:
     """The content, decompressed if it is gzip or a zip of one file."""
+    blocks = read_blocks(path, limit, None)
+    content = next(blocks, bytearray())
+    for block in blocks:
+        content += block
+    return content
+
+
+def read_blocks(path: Path, limit: int | None, size: int | None) -> Iterator[bytearray]:
+    """The content, `size` bytes at a time. Without a size, a plain file is one block, and is never copied."""
     limit = limit or limits.MAX_BYTES
     too_large = f"{path} holds more than the limit of {limit >> 20:,} MiB for such a file."
     if not path.exists():
@@ -26,28 +36,32 @@ def read_bytes(path: Path, limit: int | None = None) -> bytearray:
     stored = path.stat().st_size  # 0 for a pipe
     if stored > limit:
         raise InputError(too_large)
-    content = bytearray()
     with path.open("rb") as raw:
         try:
-            stream = _unpacked(raw)
-            if stream is raw:  # in one piece, which neither copies nor asks for spare room
-                content = bytearray(stored)
-                del content[raw.readinto(content) :]
-            while block := stream.read(STEP):
-                content += block
-                if len(content) > limit:
+            stream, total = _unpacked(raw), 0
+            block = bytearray(size or (stored if stored and stream is raw else STEP))
+            del block[stream.readinto(block) :]
+            while block:
+                total += len(block)
+                if total > limit:
                     raise InputError(too_large)
-                if stored and len(content) > max(limits.MAX_TEXT_BYTES, limits.MAX_EXPANSION * stored):
+                if stored and total > max(limits.MAX_TEXT_BYTES, limits.MAX_EXPANSION * stored):
                     raise InputError(
                         f"{path} expands more than the limit of {limits.MAX_EXPANSION}-fold. "
                         "If you trust it, decompress it first."
                     )
+                yield block
+                block = bytearray(stream.read(size or STEP))
         except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, RuntimeError) as error:
             raise InputError(f"{path} is cut off or damaged ({error}); copy or export it again.") from error
-    return content
 
 
-def _unpacked(raw: BufferedReader) -> IO[bytes] | BufferedIOBase:
+def is_packed(path: Path) -> bool:
+    with path.open("rb") as raw:
+        return raw.read(2) in (GZIP_MAGIC, ZIP_MAGIC)
+
+
+def _unpacked(raw: BufferedReader) -> BufferedIOBase:
     start = raw.peek(2)
     if start.startswith(GZIP_MAGIC):
         return gzip.GzipFile(fileobj=raw)
@@ -58,7 +72,7 @@ def _unpacked(raw: BufferedReader) -> IO[bytes] | BufferedIOBase:
                 name for name in archive.namelist() if not name.startswith("__MACOSX") and name[-1:] != "/"
             ]
             if len(names) == 1 and names[0].lower().endswith(ZIPPED_SUFFIXES):
-                return archive.open(names[0])
+                return cast(BufferedIOBase, archive.open(names[0]))
         raw.seek(0)
     return raw
 

@@ -37,15 +37,16 @@ class _Row(msgspec.Struct, gc=False):
     rbox: msgspec.Raw = msgspec.Raw()
 
 
-def read_coco_results(path: Path, content: bytearray) -> DetectionFile:
-    text, columns = find_rows(path, content, WANTED), Columns(path)
+def read_coco_results(path: Path, content: bytearray, classes: Named | None = None) -> DetectionFile:
+    """The parts of one file share their `classes`."""
+    text, columns = find_rows(path, content, WANTED), Columns(path, classes)
     images, classes = columns.images, columns.classes
     alternatives = []
     try:
         for rows in text.blocks(_Row):
             count = len(columns)
             # Most rows have the four fields alone, and one pass over a block shows it.
-            rich = rows if _has_extras(rows) else []
+            rich = rows if any(map(_has_extras, rows)) else []
             columns.add(
                 images.of([row.image_id for row in rows], [row.file_name for row in rich]),
                 classes.of([row.category_id for row in rows], [row.category_name for row in rich]),
@@ -74,18 +75,15 @@ def read_coco_results(path: Path, content: bytearray) -> DetectionFile:
     return replace(file, alt_category=alt_category, alt_score=alt_score)
 
 
-def _has_extras(rows: list[_Row]) -> bool:
-    for row in rows:
-        if (
-            row.file_name
-            or row.category_name
-            or row.class_scores
-            or row.segmentation
-            or row.keypoints
-            or row.rbox
-        ):
-            return True
-    return False
+def _has_extras(row: _Row) -> object:
+    return (
+        row.file_name
+        or row.category_name
+        or row.class_scores
+        or row.segmentation
+        or row.keypoints
+        or row.rbox
+    )
 
 
 def _have_shapes(path: Path, rows: list[_Row]) -> bytes:

@@ -48,8 +48,8 @@ class Named:
 
 
 class Columns:
-    def __init__(self, path: Path) -> None:
-        self.path, self.images, self.classes = path, Named(), Named()
+    def __init__(self, path: Path, classes: Named | None = None) -> None:
+        self.path, self.images, self.classes = path, Named(), classes or Named()
         # Growing buffers, because joining a list of blocks would hold each column twice.
         self._image, self._category, self._boxes, self._score, self._fixed = (bytearray() for _ in range(5))
 

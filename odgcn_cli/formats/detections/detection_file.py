@@ -16,6 +16,8 @@ from odgcn_cli.formats.detections.json_rows import JsonRows
 from odgcn_cli.formats.limits import check_box_count
 from odgcn_cli.structures import Bools, Floats, Id, Ints
 
+COLUMNS = ("image", "category", "boxes", "score", "alt_category", "alt_score", "fixed_box")
+
 
 @dataclass(frozen=True)
 class YoloLines:
@@ -80,10 +82,9 @@ class DetectionFile:
         return rows if self.text_row is None else self.text_row[rows]
 
     def only(self, kept: Bools) -> Self:
-        columns = ("image", "category", "boxes", "score", "alt_category", "alt_score", "fixed_box")
         rows = np.flatnonzero(kept)
         return replace(
-            self, text_row=self.text_rows(rows), **{name: getattr(self, name)[rows] for name in columns}
+            self, text_row=self.text_rows(rows), **{name: getattr(self, name)[rows] for name in COLUMNS}
         )
 
     def refuse_rows(self, bad: Bools, problem: str) -> None:

@@ -14,6 +14,7 @@ from odgcn_cli.formats.detections.conventions import (
 )
 from odgcn_cli.formats.detections.detection_file import DetectionFile
 from odgcn_cli.formats.detections.file_convention import FileConvention
+from odgcn_cli.formats.detections.json_rows import JsonRows
 from odgcn_cli.formats.ids import spelt_like
 from odgcn_cli.structures import Detections, Floats, Id, Ints
 
@@ -38,12 +39,10 @@ class Edits:
 
 
 def edits_of(
-    file: DetectionFile,
-    convention: FileConvention,
-    chunks: Iterable[Detections],
-    row_bytes: Ints | None = None,
+    file: DetectionFile, convention: FileConvention, chunks: Iterable[Detections], probabilities: bool
 ) -> Iterator[Edits]:
-    """`row_bytes` is the length of each row of the text."""
+    """Scores are put on the file's scale, unless they are `probabilities`."""
+    scale = "fraction" if probabilities else convention.scores
     labels = convention.labels(file)
     ids = [spelt_like(id_, file.class_ids) for id_ in convention.class_ids]
     spelling = list(zip(ids, convention.class_names, strict=True))
@@ -51,18 +50,18 @@ def edits_of(
         if label >= 0:
             spelling[label] = (id_, name or spelling[label][1])
     nameable = np.array([id_ is not None for id_, _ in spelling] + [True])
-    for rows in _blocks(file, chunks, row_bytes):
+    for rows in _blocks(file, chunks):
         if not nameable[rows.label].all():
             raise ValueError("a row has a class for which the detector has no id")
         old_score, old_xywh = file.score[rows.row], to_sized_xywh(file.boxes[rows.row], convention.layout)
-        same_score = rows.score == to_probability(old_score, convention.scores)
+        same_score = rows.score == to_probability(old_score, scale)
         moved = np.flatnonzero((rows.xywh != old_xywh).any(axis=1) & ~file.fixed_box[rows.row])
         relabelled = np.flatnonzero((rows.label >= 0) & (rows.label != labels[file.category[rows.row]]))
         xywh, score = rows.xywh[moved].astype(float), rows.score.astype(float)
         yield Edits(
             row=rows.row,
             text_row=file.text_rows(rows.row),
-            score=np.where(same_score, old_score, from_probability(score, convention.scores)).tolist(),
+            score=np.where(same_score, old_score, from_probability(score, scale)).tolist(),
             moved=moved.tolist(),
             boxes=from_xywh(xywh, convention.layout).tolist(),
             growth=xywh[:, 2:].prod(axis=1) / np.maximum(old_xywh[moved, 2:].prod(axis=1), 1e-30),
@@ -71,9 +70,8 @@ def edits_of(
         )
 
 
-def _blocks(
-    file: DetectionFile, chunks: Iterable[Detections], row_bytes: Ints | None
-) -> Iterator[Detections]:
+def _blocks(file: DetectionFile, chunks: Iterable[Detections]) -> Iterator[Detections]:
+    row_bytes = file.text.spans[1] - file.text.spans[0] if isinstance(file.text, JsonRows) else None
     for chunk in chunks:
         first = 0
         while first < len(chunk):

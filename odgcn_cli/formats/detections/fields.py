@@ -27,7 +27,7 @@ SHAPE = "segmentation segmentations segments mask masks predmasks detectionmasks
 
 LEFT, TOP = "xmin x1 left minx xtl x0 xleft", "ymin y1 top miny ytl y0 ytop"
 WIDTH, HEIGHT = "w width", "h height"
-# A layout of None is left to the evidence. Corners come first: beside them, width and height are the image's.
+# A layout of None is decided by overlaps. Corners come first: beside them, width and height are the image's.
 FOUR_NUMBERS: tuple[tuple[Layout | None, tuple[str, ...]], ...] = (
     ("xyxy", ("x0", "y0", "x1", "y1")),
     ("xyxy", (f"{LEFT} x", f"{TOP} y", "xmax x2 right maxx xbr xright", "ymax y2 bottom maxy ybr ybottom")),

@@ -5,6 +5,8 @@ C: the ground truth's classes.
 
 import logging
 import unicodedata
+from collections import Counter
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import msgspec
@@ -12,6 +14,7 @@ import numpy as np
 
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats.detections.conventions import (
+    LAYOUTS,
     Layout,
     ScoreScale,
     apparent_score_scale,
@@ -63,7 +66,7 @@ class FileConvention(msgspec.Struct, frozen=True):
         return Coordinates.of(sizes, self.in_unit_square, self.resize)
 
     def for_file(self, file: DetectionFile) -> Self:
-        """This reading, but for what another file of the same detector makes plain about itself."""
+        """This convention, but for what another file of the same detector makes plain about itself."""
         layout, scores = self.layout, self.scores
         if file.layout and file.layout != self.named_layout:
             layout = file.layout
@@ -114,38 +117,58 @@ def corner_share(file: DetectionFile) -> float:
     return float(np.mean((sample[:, 2:] >= sample[:, :2]).all(axis=1))) if len(file) else 1.0
 
 
-def decode(file: DetectionFile, convention: FileConvention) -> Detections:
-    """Every row, in order. Images are positions in `file.image_ids`; an unknown class has label -1."""
+@dataclass
+class RowCounts:
+    """What the notes on a file count, summed over its parts."""
+
+    by_class: Counter[int] = field(default_factory=Counter)  # by position in `class_ids`
+    inside_out: Counter[Layout] = field(default_factory=Counter)  # boxes of negative size, if read that way
+
+    def add(self, file: DetectionFile, layouts: tuple[Layout, ...] = LAYOUTS) -> Self:
+        self.by_class.update(dict(enumerate(np.bincount(file.category).tolist())))
+        self.inside_out.update({layout: int(_inside_out(file, layout).sum()) for layout in layouts})
+        return self
+
+
+def decode(file: DetectionFile, convention: FileConvention, whole: RowCounts | None = None) -> Detections:
+    """Every row, in order. Images are positions in `file.image_ids`; an unknown class has label -1.
+
+    If `file` is a sample of a larger one, `whole` counts the rows of that.
+    """
     convention = convention.for_file(file)
     _check_convention(file, convention)
     file.check_boxes_an_image()
-    detections = convert(file, convention)
-    unknown = _unknown_classes(file, convention)
-    if unknown.any():
-        rows, ids = (
-            np.count_nonzero(unknown[file.category]),
-            [file.class_ids[c] for c in unknown.nonzero()[0]],
-        )
+    counts = whole or RowCounts().add(file, (convention.layout,))
+    check_sizes(file, convention.layout, counts)
+    known = (convention.labels(file) >= 0) | (positions(file.class_ids, convention.other_ids) >= 0)
+    if unknown := {file.class_ids[c]: rows for c, rows in counts.by_class.items() if rows and not known[c]}:
         log.warning(
-            f"{rows:,} of the {len(file):,} rows of {file.path} have classes that the model was not "
-            f"fitted on ({some(ids)}), and are left as they are. Are they numbered as in training?"
+            f"{sum(unknown.values()):,} of the {counts.by_class.total():,} rows of {file.path} have classes "
+            f"that the model was not fitted on ({some(unknown)}), and are left as they are. Are they "
+            "numbered as in training?"
         )
-    if [canonical(id_) for id_ in file.image_ids] == [0] and len(file) > ENOUGH_ROWS:
+    if not whole and [canonical(id_) for id_ in file.image_ids] == [0] and len(file) > ENOUGH_ROWS:
         log.warning("Every row of %s has image id 0, so all are taken to be in one image.", file.path)
-    return detections
+    return convert(file, convention)
+
+
+def check_sizes(file: DetectionFile, layout: Layout, counts: RowCounts | None = None) -> None:
+    counts = counts or RowCounts().add(file, (layout,))
+    if count := counts.inside_out[layout]:
+        if _too_many_inside_out(count, counts.by_class.total()):
+            problem = f"has a negative width or height: {{box}}, read as {layout}."
+            file.refuse_rows(_inside_out(file, layout), problem)
+        log.info(f"{count:,} boxes of {file.path} have a negative size, and are read as empty.")
+
+
+def _inside_out(file: DetectionFile, layout: Layout) -> Bools:
+    xywh = to_xywh(file.boxes, layout)
+    return (xywh[:, 2] < 0) | (xywh[:, 3] < 0)
 
 
 def convert(file: DetectionFile, convention: FileConvention) -> Detections:
-    """The file's rows under a reading. Columns that need no change are shared with it, not copied."""
-    xywh = to_xywh(file.boxes, convention.layout)
-    negative = (xywh[:, 2] < 0) | (xywh[:, 3] < 0)
-    if count := int(np.count_nonzero(negative)):
-        if _too_many_inside_out(count, len(file)):
-            file.refuse_rows(
-                negative, f"has a negative width or height: {{box}}, read as {convention.layout}."
-            )
-        log.info(f"{count:,} boxes of {file.path} have a negative size, and are read as empty.")
-        xywh = to_sized_xywh(file.boxes, convention.layout)
+    """The file's rows under a convention. Columns that need no change are shared with it, not copied."""
+    xywh = to_sized_xywh(file.boxes, convention.layout)
     labels = np.append(convention.labels(file), -1)  # so that the padding, -1, stays -1
     alt_label, alt_score = labels[file.alt_category], file.alt_score
     if alt_score.size:
@@ -162,11 +185,6 @@ def convert(file: DetectionFile, convention: FileConvention) -> Detections:
 def _too_many_inside_out(count: float, rows: int) -> bool:
     """Clipping at the image's edge leaves a few; the wrong convention leaves many."""
     return count >= min(rows / 2, rows / 5 + 5)
-
-
-def _unknown_classes(file: DetectionFile, convention: FileConvention) -> Bools:
-    used = np.bincount(file.category, minlength=len(file.class_ids)) > 0
-    return used & (convention.labels(file) < 0) & (positions(file.class_ids, convention.other_ids) < 0)
 
 
 def _check_convention(file: DetectionFile, convention: FileConvention) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -46,10 +47,7 @@ class JsonRows:
         """The rows in order. A ValidationError's path counts from the start of its block."""
         lines = self.shape == "lines"
         decoder: Any = msgspec.json.Decoder(row_type if lines else list[row_type], strict=False)  # type: ignore[valid-type]
-        key = FIRST_KEY.match(self.text, self.start)
-        gap = re.compile(
-            rb"\}(\s*+%b\s*+)\{\s*%b" % (b"" if lines else b",", re.escape(key[1]) if key else b"")
-        )
+        gap = row_gap(self.text, self.start, lines)
         view, start, size = memoryview(self.text), self.start, BLOCK_BYTES
         while start < self.stop:
             cut = gap.search(self.text, start + size, self.stop)
@@ -67,6 +65,7 @@ class JsonRows:
             yield rows
             start, size = resume, BLOCK_BYTES
 
+    @cached_property
     def spans(self) -> tuple[Ints, Ints]:
         """Where each row starts and ends in the text."""
         starts, ends = [np.empty(0, np.uint32)], [np.empty(0, np.uint32)]
@@ -82,6 +81,12 @@ class JsonRows:
         """Meet a syntax error again in the whole text, so that its offset is the file's."""
         decoder = msgspec.json.Decoder(msgspec.Raw)
         (decoder.decode_lines if self.shape == "lines" else decoder.decode)(self.text)
+
+
+def row_gap(text: bytearray, start: int, lines: bool) -> re.Pattern[bytes]:
+    """Its group matches between two rows that begin like the one at `start`, and seldom inside a row."""
+    key = FIRST_KEY.match(text, start)
+    return re.compile(rb"\}(\s*+%b\s*+)\{\s*%b" % (b"" if lines else b",", re.escape(key[1]) if key else b""))
 
 
 def find_rows(path: Path, text: bytearray, wanted: str) -> JsonRows:

@@ -26,15 +26,16 @@ def read_detections(path: Path) -> DetectionFile:
         file = _read_folder(path) if path.is_dir() else _read_file(path)
     except MemoryError:
         raise InputError(f"{path} does not fit in the memory that is available.") from None
+    check_numbers(file)
+    return without_redundant_rows(file)
+
+
+def check_numbers(file: DetectionFile) -> None:
     if not -MAX_COORDINATE < file.boxes.min(initial=0) <= file.boxes.max(initial=0) < MAX_COORDINATE:
         wild = ~np.all(np.abs(file.boxes) < MAX_COORDINATE, axis=1)
         file.refuse_rows(wild, "has a box that is NaN, infinite or absurdly large: {box}.")
     file.refuse_rows(~np.isfinite(file.score), "has a score that is not finite: {score}.")
-    if not np.isfinite(file.alt_score).all():
-        file.refuse_rows(
-            ~np.all(np.isfinite(file.alt_score), axis=1), "has a class score that is not finite."
-        )
-    return without_redundant_rows(file)
+    file.refuse_rows(~np.isfinite(file.alt_score).all(axis=1), "has a class score that is not finite.")
 
 
 def _read_file(path: Path) -> DetectionFile:

@@ -3,9 +3,9 @@
 import gzip
 import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import IO, Any
 
@@ -23,7 +23,7 @@ from odgcn_cli.formats.detections.table import edited_table, rows_as_table
 from odgcn_cli.formats.detections.yolo_text import edited_lines
 from odgcn_cli.formats.ids import number
 from odgcn_cli.runtime.outputs import replacing
-from odgcn_cli.structures import Detections, Id, Ints
+from odgcn_cli.structures import Detections, Id
 
 LINES_SUFFIXES = {".jsonl", ".ndjson"}
 TABLE_DELIMITERS = {".csv": ",", ".tsv": "\t"}
@@ -43,15 +43,10 @@ def write_detections(
     Scores are on the file's scale, unless they are `probabilities`.
     """
     convention, text, suffix = convention.for_file(file), file.text, suffix_of(path)
-    if probabilities:
-        convention = msgspec.structs.replace(convention, scores="fraction")
     if isinstance(text, JsonRows):
-        starts, ends = text.spans()
-        _write_json_rows(
-            path, file, text, convention, edits_of(file, convention, chunks, ends - starts), starts, ends
-        )
+        write_json_parts(path, [file], convention, lambda _: chunks, probabilities)
         return
-    edits = edits_of(file, convention, chunks)
+    edits = edits_of(file, convention, chunks, probabilities)
     as_folder = suffix not in FILE_SUFFIXES
     if isinstance(text, YoloLines) and as_folder:
         _write_folder(path, edited_lines(file, text, edits))
@@ -96,33 +91,45 @@ def _zipped(path: Path) -> bool:
     return path.suffix.lower() == ".zip"
 
 
-def _write_json_rows(
+def write_json_parts(
     path: Path,
-    file: DetectionFile,
-    text: JsonRows,
+    parts: Iterable[DetectionFile],
     convention: FileConvention,
-    edits: Iterable[Edits],
-    starts: Ints,
-    ends: Ints,
+    refine: Callable[[DetectionFile], Iterable[Detections]],
+    probabilities: bool,
 ) -> None:
-    rows, suffix = _json_rows(text, edits, starts, ends), suffix_of(path)
+    """For JSON rows: a whole file, or parts that can be read more than once. `convention` is the file's."""
+    first, suffix, fresh_ids = next(iter(parts)), suffix_of(path), _fresh_ids(parts)
+    text = _text(first)
+    rows = chain.from_iterable(
+        _json_rows(_text(part), edits_of(part, convention, refine(part), probabilities), fresh_ids)
+        for part in parts
+    )
     if suffix in TABLE_DELIMITERS:
-        keys = {key: None for block in text.blocks(dict[str, msgspec.Raw]) for row in block for key in row}
-        write_rows(path, rows, convention.layout, list(keys or _keys_from_columns(file)))
+        keys = {key: None for row in _rows_as(dict[str, msgspec.Raw], parts) for key in row}
+        write_rows(path, rows, convention.layout, list(keys or _keys_from_columns(first)))
     elif suffix in LINES_SUFFIXES or _zipped(path):  # an evaluation server takes a bare list
         write_rows(path, rows, convention.layout, ())
     elif text.shape == "dataset":
         around = memoryview(text.text)
         write_json(path, rows, (around[: text.start], around[text.stop :]))
     else:
-        stays_lines = text.shape == "lines" and not suffix == ".json" != suffix_of(file.path)
+        stays_lines = text.shape == "lines" and not suffix == ".json" != suffix_of(first.path)
         write_json(path, rows, None if stays_lines else LIST_ENDS)
 
 
-def _json_rows(text: JsonRows, edits: Iterable[Edits], starts: Ints, ends: Ints) -> Iterator[list[Row]]:
+def _text(part: DetectionFile) -> JsonRows:
+    assert isinstance(part.text, JsonRows)
+    return part.text
+
+
+def _rows_as(row_type: Any, parts: Iterable[DetectionFile]) -> Iterator[Any]:
+    return (row for part in parts for block in _text(part).blocks(row_type) for row in block)
+
+
+def _json_rows(text: JsonRows, edits: Iterable[Edits], fresh_ids: Iterator[int]) -> Iterator[list[Row]]:
     decoder = msgspec.json.Decoder(dict[str, msgspec.Raw])  # a Raw is written back byte for byte
-    fresh_ids = _fresh_ids(text)
-    view = memoryview(text.text)
+    view, (starts, ends) = memoryview(text.text), text.spans
     for edit in edits:
         spans = zip(starts[edit.text_row].tolist(), ends[edit.text_row].tolist(), strict=True)
         rows: list[Row] = decoder.decode_lines(b"\n".join([view[start:end] for start, end in spans]))
@@ -153,9 +160,9 @@ class _RowId(msgspec.Struct, gc=False):
     id: Any = None
 
 
-def _fresh_ids(text: JsonRows) -> Iterator[int]:
+def _fresh_ids(parts: Iterable[DetectionFile]) -> Iterator[int]:
     """Ids that no row has. The file is searched only if one is asked for."""
-    used = (number(row.id) for rows in text.blocks(_RowId) for row in rows if isinstance(row.id, Id))
+    used = (number(row.id) for row in _rows_as(_RowId, parts) if isinstance(row.id, Id))
     yield from count(max(filter(None, used), default=0) + 1)
 
 

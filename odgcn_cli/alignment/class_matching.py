@@ -120,7 +120,7 @@ class _Matcher:
         return best
 
     def question(self, plain: ClassMatch, best: ClassMatch, votes: Votes) -> None:
-        """Nothing clearly beats the plain reading. Stop, or warn, if another still has a lead."""
+        """Nothing clearly beats the plain numbering. Stop, or warn, if another still has a lead."""
         wins, losses = votes.contest(best.labels, plain.labels)
         knows_more = self.explained(best) - self.explained(plain)
         knows_all = knows_more > 0 and self.explained(best) == self.used.sum()

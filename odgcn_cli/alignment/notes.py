@@ -24,9 +24,8 @@ LAYOUT_WORDS = {
     "yxyx": "corners, y first",
 }
 
-Earlier = (
-    tuple[FileConvention, Placement] | None
-)  # of the first file of a pair, about which all has been said
+# Of the first file of a pair, whose notes are not repeated.
+Earlier = tuple[FileConvention, Placement] | None
 
 
 def say_how_it_is_read(
@@ -38,7 +37,7 @@ def say_how_it_is_read(
     placement: Placement,
     earlier: Earlier,
 ) -> None:
-    """One line for all that was worked out, unless it is the plain reading or the earlier file's."""
+    """One line for all that was worked out, unless it is the plain convention or the earlier file's."""
     if placement.doubtful:
         log.warning(
             f"Few or none of the confident boxes of {file.path} lie on an object, read as {placement.flags}."

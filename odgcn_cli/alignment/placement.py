@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from odgcn_cli.alignment.decisions import LANDS, is_clear, raises_doubt
+from odgcn_cli.alignment.decisions import LANDS, is_clear, landed_iou, raises_doubt
 from odgcn_cli.alignment.image_joins import RULES, UNPROVEN, has_names, join_images
 from odgcn_cli.alignment.resize_search import USUAL_INPUTS, find_resize
 from odgcn_cli.alignment.stated import Stated
@@ -24,7 +24,7 @@ from odgcn_cli.structures import Detections, Floats, GroundTruth, Ints
 log = logging.getLogger(__name__)
 
 SAMPLE = 600  # confident boxes
-MARGIN = 0.1  # of IoU, by which a box must fit one reading better than another to count for it
+MARGIN = 0.1  # of IoU, by which a box must fit one placement better than another to count for it
 YOLO_BOXES: tuple[Layout, bool] = ("cxcywh", True)
 ENOUGH_IMAGES = 10  # to tell a fit from chance
 OFF_CENTRE = 0.05  # of an object's size, by which a box counts as lying to one side of it
@@ -81,7 +81,7 @@ class Placement:
 
 
 def place(file: DetectionFile, truth: GroundTruth, stated: Stated, like: Placement | None) -> Placement:
-    """The plain reading, or that of `like`, unless another clearly fits better."""
+    """The plain placement, or that of `like`, unless another clearly fits better."""
     given = YOLO_BOXES if file.is_yolo and not stated.boxes else stated.box_convention()
     normalised = given[1] if given else looks_normalised(file) and bool(truth.xywh.max() > UNIT_REACH)
     usual = file.layout or (like.layout if like and usual_layout(file) == "xywh" else usual_layout(file))
@@ -162,7 +162,7 @@ class _Trial:
         self.rows = np.unique(np.concatenate(samples))
         nearest = [option.nearest_objects(file, truth, self.rows) for option in options]
         self.overlap = np.array([overlap for _, overlap in nearest])
-        self.best = int((self.overlap * (self.overlap >= LANDS)).sum(axis=1).argmax())
+        self.best = int(landed_iou(self.overlap).argmax())
         self.resized = self._find_resized(nearest[self.best][0])
         if self.resized and not insisted:
             self.options, self.best = [*options, self.resized[0]], len(options)
@@ -186,7 +186,7 @@ class _Trial:
         tried = [(each, each.nearest_objects(file, truth, self.rows)[1]) for each in candidates]
         if not tried:
             return None
-        resized, overlap = max(tried, key=lambda each: (each[1] * (each[1] >= LANDS)).sum())
+        resized, overlap = max(tried, key=lambda each: float(landed_iou(each[1])))
         clear = is_clear(*_contest(overlap, self.overlap[self.best]))
         return (resized, overlap) if clear and np.mean(overlap[top] >= LANDS) >= 1 / 4 else None
 
@@ -205,13 +205,10 @@ class _Trial:
     def landed(self, option: int) -> int:
         return int(np.count_nonzero(self.overlap[option] >= LANDS))
 
-    def contest(self, first: int, second: int) -> tuple[int, int]:
-        return _contest(self.overlap[first], self.overlap[second])
-
     def decide(self) -> Placement:
         file, truth = self.file, self.truth
-        wins, losses = self.contest(self.best, 0)
-        # Any lead is suspect if the plain reading has nothing on its side, or if every box could be corners.
+        wins, losses = _contest(self.overlap[self.best], self.overlap[0])
+        # Any lead is suspect if no box lands in the plain placement, or if every box could be corners.
         suspect = not self.landed(0) or (self.options[0].layout == "xywh" and corner_share(file) == 1)
         challenged = raises_doubt(wins, losses) or (suspect and wins > losses)
         choice = self.best if challenged else 0
@@ -223,7 +220,7 @@ class _Trial:
         if by_chance and not (self.insisted and choice == 0):
             raise _nothing_fits(file, truth, plain_joined, by_chance=True)
         if challenged:
-            contests = [self.contest(choice, other) for other in range(len(self.options))]
+            contests = [_contest(self.overlap[choice], other) for other in self.overlap]
             close = [other for other, (won, lost) in enumerate(contests) if lost and won < 2 * lost]
             if close or not is_clear(wins, losses):
                 raise self._unclear(list(dict.fromkeys([choice, *close[:2], 0])))

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from odgcn_cli.alignment.decisions import LANDS
+from odgcn_cli.alignment.decisions import LANDS, landed_iou
 from odgcn_cli.formats.detections.resizing import KINDS, STRIDE, Kind, Resize, scale_and_padding
 from odgcn_cli.structures import Bools, Floats, GroundTruth, Ints
 from odgcn_cli.structures.arrays import pairs_with_equal_key
@@ -100,20 +100,16 @@ def _fit(kind: Kind, pairs: _Pairs, dense: bool) -> tuple[float, Resize] | None:
         starts = np.concatenate(
             [starts, [(0.25, 0.25), (0.5, 0.5), (2, 2)] if kind == "scale" else USUAL_SIZES]
         )
-    best = starts[_support(near.overlap(kind, starts[:, None])).argmax()]
+    best = starts[landed_iou(near.overlap(kind, starts[:, None])).argmax()]
     close = pairs[pairs.overlap(kind, best) >= LANDS / 2]
     if not len(close.box):
         return None
     for _ in range(2):
         tried = _around(kind, best)
-        merit = _support(close.overlap(kind, tried[:, None]))
+        merit = landed_iou(close.overlap(kind, tried[:, None]))
         merit += (NOISE * np.sqrt(merit.max()) + BIAS * merit.max()) * _roundness(kind, tried)
         best = tried[merit.argmax()]
     return float(merit.max()), Resize(kind, *best.tolist())
-
-
-def _support(overlap: Floats) -> Floats:
-    return (overlap * (overlap >= LANDS)).sum(axis=-1)
 
 
 def _starts(kind: Kind, implied: Floats) -> Floats:

@@ -14,6 +14,7 @@ from odgcn_cli.formats.foreign import refuse_other_than_json
 
 T = TypeVar("T")
 
+EMPTY_JSON = len(b"null")  # as long as any way to write "no mask", and shorter than any mask
 STRING_OR_NAN = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|(NaN|-?Infinity)', re.DOTALL)
 
 

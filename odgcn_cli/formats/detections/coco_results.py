@@ -15,13 +15,12 @@ from odgcn_cli.formats.detections.detection_file import DetectionFile
 from odgcn_cli.formats.detections.json_rows import JsonRows, NotRows, find_rows
 from odgcn_cli.formats.foreign import rotated_boxes
 from odgcn_cli.formats.ids import Codes, canonical
-from odgcn_cli.formats.json_text import explain
+from odgcn_cli.formats.json_text import EMPTY_JSON, explain
 from odgcn_cli.structures import Floats, Id, Ints
 from odgcn_cli.structures.arrays import rank_within
 
 WANTED = "detections (COCO results JSON, JSON by image, CSV with a header, or a folder of YOLO text files)"
 MAX_CLASS_SCORES = 10  # kept for a row; the file may hold more
-EMPTY_JSON = len(b"null")  # as long as any way to write "no mask", and shorter than any mask
 
 
 class _Row(msgspec.Struct, gc=False):
@@ -45,14 +44,14 @@ def read_coco_results(path: Path, content: bytearray, classes: Named | None = No
     try:
         for rows in text.blocks(_Row):
             count = len(columns)
-            # Most rows have the four fields alone, and one pass over a block shows it.
-            rich = rows if any(map(_has_extras, rows)) else []
+            named = [row for row in rows if row.file_name or row.category_name or row.class_scores]
+            rich = rows if named else []  # most files have the four fields alone
             columns.add(
                 images.of([row.image_id for row in rows], [row.file_name for row in rich]),
                 classes.of([row.category_id for row in rows], [row.category_name for row in rich]),
                 np.fromiter(chain.from_iterable([row.bbox for row in rows]), float, 4 * len(rows)),
                 np.fromiter([row.score for row in rows], float, len(rows)),
-                _have_shapes(path, rich) or bytes(len(rows)),
+                _have_shapes(path, rows),
             )
             if any(scores := [row.class_scores for row in rich]):
                 alternatives.append((count, *_best_class_scores(scores, classes)))
@@ -61,7 +60,7 @@ def read_coco_results(path: Path, content: bytearray, classes: Named | None = No
 
     classes.of([each.id for each in text.categories])
     file, class_place = columns.file(
-        text,
+        replace(text, count=len(columns)),
         file_names={canonical(each.id): each.name for each in text.images},
         class_names={canonical(each.id): str(each.name) for each in text.categories if each.name is not None},
     )
@@ -75,20 +74,9 @@ def read_coco_results(path: Path, content: bytearray, classes: Named | None = No
     return replace(file, alt_category=alt_category, alt_score=alt_score)
 
 
-def _has_extras(row: _Row) -> object:
-    return (
-        row.file_name
-        or row.category_name
-        or row.class_scores
-        or row.segmentation
-        or row.keypoints
-        or row.rbox
-    )
-
-
 def _have_shapes(path: Path, rows: list[_Row]) -> bytes:
     """For each row, whether it has a mask or keypoints."""
-    if not any([row.segmentation or row.keypoints or row.rbox for row in rows]):  # noqa: C419
+    if not [row for row in rows if row.segmentation or row.keypoints or row.rbox]:
         return bytes(len(rows))
     if any(len(row.rbox) > EMPTY_JSON for row in rows):
         raise rotated_boxes(path)

@@ -22,6 +22,7 @@ ROWS_AT_ONCE = 4096  # few enough to stay in the processor's cache
 BYTES_AT_ONCE = 4 << 20  # of text: a row with a mask may be a thousand times the size of a plain one
 
 Row = dict[str, Any]
+Change = tuple[int, float, list[float] | None, tuple[Id, str] | None]  # text row, score, new box, new class
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,12 @@ class Edits:
     growth: Floats  # of each moved box's area
     relabelled: list[int]
     classes: list[tuple[Id, str]]
+
+    def by_row(self) -> Iterator[Change]:
+        boxes = dict(zip(self.moved, self.boxes, strict=True))
+        classes = dict(zip(self.relabelled, self.classes, strict=True))
+        for place, (row, score) in enumerate(zip(self.text_row.tolist(), self.score, strict=True)):
+            yield row, score, boxes.get(place), classes.get(place)
 
 
 def edits_of(

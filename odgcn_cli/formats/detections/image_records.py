@@ -17,15 +17,14 @@ from msgspec import Raw
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats.detections.columns import Columns
 from odgcn_cli.formats.detections.detection_file import DetectionFile, ImageRecords
-from odgcn_cli.formats.detections.edits import Edits
+from odgcn_cli.formats.detections.edits import Change, Edits, Row
 from odgcn_cli.formats.detections.fields import Fields, Layout, find_fields
 from odgcn_cli.formats.foreign import rotated_boxes
 from odgcn_cli.formats.ids import canonical
-from odgcn_cli.formats.json_text import explain
+from odgcn_cli.formats.json_text import EMPTY_JSON, explain
 from odgcn_cli.structures import Id
 
 MAX_DEPTH = 4
-EMPTY_JSON = len(b"null")
 # Keys that hold detections, and are no image's name.
 CONTAINERS = {
     *("annotations", "boxes", "data", "detections", "dets", "frames", "images", "instances", "objects"),
@@ -43,7 +42,7 @@ class _Group:
     rows: list[dict[str, Raw]]
 
 
-Visit = Callable[[_Group], list[dict[str, Any]] | None]  # gives the rows to write; None drops the group
+Visit = Callable[[_Group], list[Row] | None]  # gives the rows to write; None drops the group
 _DROPPED: Any = object()
 
 
@@ -165,7 +164,7 @@ def read_image_records(path: Path, records: ImageRecords) -> DetectionFile | Non
             return boxes_of(replace(group, rows=_column(group, fields.box[0], dict[str, Raw])), inner)
         return _column(group, fields.box[0], tuple[float, float, float, float]), fields.layout
 
-    def read(group: _Group) -> list[dict[str, Any]]:
+    def read(group: _Group) -> list[Row]:
         fields, rows = group.fields, group.rows
         if fields is None:
             columns.images.pairs.of([group.image])
@@ -199,18 +198,13 @@ def read_image_records(path: Path, records: ImageRecords) -> DetectionFile | Non
 
 def edited_records(file: DetectionFile, records: ImageRecords, edits: Iterable[Edits]) -> Iterator[list[Any]]:
     """For each file, its values, with each group's rows replaced by those that came from them."""
-    changes: dict[int, list[list[Any]]] = defaultdict(list)  # by row of the text: score, box, class
-    for edit in edits:
-        block: list[list[Any]] = [[score, None, None] for score in edit.score]
-        for part, places, values in ((1, edit.moved, edit.boxes), (2, edit.relabelled, edit.classes)):
-            for place, value in zip(places, values, strict=True):
-                block[place][part] = value
-        for row, change in zip(edit.text_row.tolist(), block, strict=True):
-            changes[row].append(change)
+    changes: dict[int, list[Change]] = defaultdict(list)  # by row of the text
+    for change in (change for edit in edits for change in edit.by_row()):
+        changes[change[0]].append(change)
     read = set(file.text_rows(np.arange(len(file))).tolist()) if file.text_row is not None else None
     first, seen = 0, set[Image]()
 
-    def write(group: _Group) -> list[dict[str, Any]] | None:
+    def write(group: _Group) -> list[Row] | None:
         nonlocal first
         places, first = range(first, first + len(group.rows)), first + len(group.rows)
         if not (fields := group.fields):
@@ -220,7 +214,7 @@ def edited_records(file: DetectionFile, records: ImageRecords, edits: Iterable[E
         seen.add(group.image)
         class_keys = _class_keys(group, fields)
         return [
-            _changed(row, fields, class_keys, *change)
+            _changed(row, fields, class_keys, change)
             for place, row in zip(places, group.rows, strict=True)
             for change in changes.pop(place, ())
         ]
@@ -228,15 +222,9 @@ def edited_records(file: DetectionFile, records: ImageRecords, edits: Iterable[E
     return _documents(records, write)
 
 
-def _changed(
-    old: dict[str, Raw],
-    fields: Fields,
-    class_keys: tuple[str, str | None],
-    score: float,
-    box: list[float] | None,
-    id_and_name: tuple[Id, str] | None,
-) -> dict[str, Any]:
-    row: dict[str, Any] = {**old, fields.score or "": score}
+def _changed(old: dict[str, Raw], fields: Fields, class_keys: tuple[str, str | None], change: Change) -> Row:
+    _, score, box, id_and_name = change
+    row: Row = {**old, fields.score or "": score}
     if box and len(fields.box) == 4:
         row.update(zip(fields.box, box, strict=True))
     elif box:

@@ -42,6 +42,7 @@ class JsonRows:
     stop: int
     images: list[Image] = field(default_factory=list)
     categories: list[Category] = field(default_factory=list)
+    count: int | None = None  # of rows, once they have been read
 
     def blocks(self, row_type: type[T]) -> Iterator[list[T]]:
         """The rows in order. A ValidationError's path counts from the start of its block."""
@@ -68,6 +69,17 @@ class JsonRows:
     @cached_property
     def spans(self) -> tuple[Ints, Ints]:
         """Where each row starts and ends in the text."""
+        if self.text.count(b"}", self.start, self.stop) == self.count == len(starts := self._places("{")):
+            return starts, self._places("}") + 1  # no row has braces but its own
+        return self._decoded_spans()
+
+    def _places(self, letter: str) -> Ints:
+        text = np.frombuffer(self.text, np.uint8, self.stop)
+        steps = range(self.start, self.stop + 1, BLOCK_BYTES)
+        places = [np.flatnonzero(text[at : at + BLOCK_BYTES] == ord(letter)) + at for at in steps]
+        return np.concatenate(places, dtype=np.uint32, casting="unsafe")
+
+    def _decoded_spans(self) -> tuple[Ints, Ints]:
         starts, ends = [np.empty(0, np.uint32)], [np.empty(0, np.uint32)]
         find, position = self.text.index, self.start
         for rows in self.blocks(msgspec.Raw):

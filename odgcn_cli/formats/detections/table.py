@@ -210,16 +210,14 @@ def edited_table(table: TableRows, edits: Iterable[Edits], delimiter: str | None
     for edit in edits:
         lines = (table.text[table.starts[row] : table.ends[row]] for row in edit.text_row.tolist())
         rows = [(row + [""] * len(header))[: len(header)] for row in _reader(lines, table.delimiter)]
-        for row, value in zip(rows, edit.score, strict=True):
+        for row, (_, value, numbers, id_and_name) in zip(rows, edit.by_row(), strict=True):
             row[score] = spelt(value) + "%" * row[score].endswith("%")
-        for place, numbers in zip(edit.moved, edit.boxes, strict=True):
-            row = rows[place]
-            cells = list(map(spelt, numbers)) if len(box) == 4 else [_with_numbers(row[box[0]], numbers)]
-            for column, cell in zip(box, cells, strict=True):
-                row[column] = cell
-        for place, id_and_name in zip(edit.relabelled, edit.classes, strict=True):
-            for column, each in zip(classes, id_and_name, strict=False):
-                rows[place][column] = _cell(each)
+            if numbers:
+                cells = list(map(spelt, numbers)) if len(box) == 4 else [_with_numbers(row[box[0]], numbers)]
+                for column, cell in zip(box, cells, strict=True):
+                    row[column] = cell
+            for column, each in zip(classes, id_and_name or (), strict=False):
+                row[column] = _cell(each)
         yield _encoded(rows, *style)
 
 

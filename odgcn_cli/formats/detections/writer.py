@@ -28,6 +28,7 @@ from odgcn_cli.structures import Detections, Id
 LINES_SUFFIXES = {".jsonl", ".ndjson"}
 TABLE_DELIMITERS = {".csv": ",", ".tsv": "\t"}
 FILE_SUFFIXES = {".json", *LINES_SUFFIXES, *TABLE_DELIMITERS}
+ROW_KEYS = ("image_id", "file_name", "category_id", "category_name", "bbox", "score")
 LIST_ENDS = (b"[", b"]\n")
 
 
@@ -168,8 +169,7 @@ def _fresh_ids(parts: Iterable[DetectionFile]) -> Iterator[int]:
 
 def _keys_from_columns(file: DetectionFile) -> list[str]:
     named = {"file_name": any(file.file_names) and not file.is_yolo, "category_name": any(file.class_names)}
-    keys = ("image_id", "file_name", "category_id", "category_name", "bbox", "score")
-    return [key for key in keys if named.get(key, True)]
+    return [key for key in ROW_KEYS if named.get(key, True)]
 
 
 def _rows_from_columns(
@@ -179,21 +179,15 @@ def _rows_from_columns(
     for edit in edits:
         boxes = file.boxes[edit.row]
         boxes[edit.moved] = np.reshape(edit.boxes, (-1, 4))
-        images = file.image[edit.row].tolist()
-        classes: list[tuple[Id, str | None]] = [
-            (file.class_ids[each], file.class_names[each]) for each in file.category[edit.row].tolist()
-        ]
-        for place, id_and_name in zip(edit.relabelled, edit.classes, strict=True):
-            classes[place] = id_and_name
-        columns: dict[str, list[Any]] = {
-            "image_id": [image_ids[image] for image in images],
-            "file_name": [file.file_names[image] for image in images],
-            "category_id": [id_ for id_, _ in classes],
-            "category_name": [name for _, name in classes],
-            "bbox": to_xywh(boxes, to_xywh_from or "xywh").tolist(),
-            "score": edit.score,
-        }
-        yield [dict(zip(keys, row, strict=True)) for row in zip(*(columns[key] for key in keys), strict=True)]
+        columns = (file.image[edit.row], file.category[edit.row], to_xywh(boxes, to_xywh_from or "xywh"))
+        rows = []
+        for image, old, box, (_, score, _, new) in zip(
+            *(each.tolist() for each in columns), edit.by_row(), strict=True
+        ):
+            id_and_name = new or (file.class_ids[old], file.class_names[old])
+            values = (image_ids[image], file.file_names[image], *id_and_name, box, score)
+            rows.append({key: value for key, value in zip(ROW_KEYS, values, strict=True) if key in keys})
+        yield rows
 
 
 def write_json(path: Path, blocks: Iterable[list[Row]], ends: tuple[Any, Any] | None) -> None:

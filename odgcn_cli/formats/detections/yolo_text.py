@@ -8,7 +8,7 @@ import numpy as np
 
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats.detections.detection_file import DetectionFile, YoloLines
-from odgcn_cli.formats.detections.edits import Edits
+from odgcn_cli.formats.detections.edits import Change, Edits
 from odgcn_cli.formats.detections.yolo_lines import BOX, TRIANGLE, Lines
 from odgcn_cli.formats.file_names import as_text
 from odgcn_cli.formats.files import read_text
@@ -16,25 +16,20 @@ from odgcn_cli.formats.ids import Codes, canonical
 from odgcn_cli.formats.limits import check_box_count, check_class_count
 from odgcn_cli.structures import Id
 
+NO_BOX = "is not a class number followed by coordinates"
 NOT_LABELS = {"classes.txt", "labels.txt"}
 
 
-def read_lines(path: Path, least_class: int = 0) -> list[tuple[str, list[float]]]:
-    """Each line that is not blank, with its numbers."""
+def read_lines(path: Path) -> Iterator[tuple[int, str, list[float]]]:
+    """Each line that is not blank: its number, its text, and its values, or none if it is not all numbers."""
     lines = [(number, line) for number, line in enumerate(read_text(path).splitlines(), 1) if line.strip()]
     check_box_count(path, path.stem, len(lines))
-    parsed = []
     for number, line in lines:
         try:
             values = list(map(float, line.split()))
         except ValueError:
             values = []
-        if len(values) < BOX or not values[0].is_integer() or values[0] < least_class:
-            raise InputError(
-                f"{path}: line {number} is not a class number followed by coordinates: {line[:80]!r}."
-            )
-        parsed.append((line, values))
-    return parsed
+        yield number, line, values
 
 
 def cxcywh_around(polygon: Sequence[float]) -> list[float]:
@@ -52,9 +47,11 @@ def read_yolo_results(folder: Path, files: list[Path]) -> DetectionFile:
     """What Ultralytics writes with save_txt and save_conf: boxes, poses or mask outlines, tracked or not."""
     texts, numbers, outlines, widths, counts = [], array("d"), array("d"), array("q"), []
     for file in files:
-        parsed = read_lines(file, least_class=-1)  # -1 is padding
+        parsed = list(read_lines(file))
         counts.append(len(parsed))
-        for line, each in parsed:
+        for number, line, each in parsed:
+            if len(each) < BOX or not each[0].is_integer() or each[0] < -1:  # -1 is padding
+                raise InputError(f"{file}: line {number} {NO_BOX}: {line[:80]!r}.")
             texts.append(line)
             widths.append(len(each))
             numbers.fromlist(each[:BOX] + each[-2:])
@@ -90,25 +87,18 @@ def read_yolo_results(folder: Path, files: list[Path]) -> DetectionFile:
 
 def edited_lines(file: DetectionFile, text: YoloLines, edits: Iterable[Edits]) -> Iterator[tuple[str, bytes]]:
     """Each file's name and content. A line is put together only when its file is due."""
-    changes: list[list[list]] = [[] for _ in text.files]  # the text's row, its score, its box, its class
+    changes: list[list[Change]] = [[] for _ in text.files]
     for edit in edits:
-        block: list[list] = [
-            [*each, None, None] for each in zip(edit.text_row.tolist(), edit.score, strict=True)
-        ]
-        for place, box in zip(edit.moved, edit.boxes, strict=True):
-            block[place][2] = box
-        for place, (id_, _) in zip(edit.relabelled, edit.classes, strict=True):
-            block[place][3] = id_
-        for image, change in zip(file.image[edit.row].tolist(), block, strict=True):
+        for image, change in zip(file.image[edit.row].tolist(), edit.by_row(), strict=True):
             changes[image].append(change)
 
-    def line(row: int, score: float, box: list[float] | None, id_: Id | None) -> str:
+    def line(row: int, score: float, box: list[float] | None, id_and_name: tuple[Id, str] | None) -> str:
         words = text.lines[row].split()
         words[-2 if text.tracked[row] else -1] = repr(score)
         if box:
             words[1:BOX] = map(repr, box)
-        if id_ is not None:
-            words[0] = str(id_)
+        if id_and_name:
+            words[0] = str(id_and_name[0])
         return " ".join(words) + "\n"
 
     for name, rows in zip(text.files, changes, strict=True):

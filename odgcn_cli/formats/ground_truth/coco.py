@@ -172,9 +172,7 @@ def _areas(path: Path, stated: Floats, of_box: Floats) -> Floats:
     wrong = (stated <= 1) & (of_box > SMALL_AREA)  # 0, 1, or a share of the image
     step = len(stated) // AREA_SAMPLE + 1
     sample, box_sample = stated[::step], of_box[::step]
-    if (
-        np.count_nonzero(sample > 1.5 * box_sample + 1) > len(sample) / 2
-    ):  # the images', or from before a resize
+    if 2 * np.sum(sample > 1.5 * box_sample + 1) > len(sample):  # the images', or from before a resize
         wrong |= stated >= 0
     values, counts = np.unique(sample[sample >= 0], return_counts=True)
     for value in values[counts >= max(len(sample) / 10, min(len(sample), 10))]:

@@ -120,9 +120,7 @@ def _read_image(file: Path, classes: Codes[str]) -> LabelledImage:
         file_name=PureWindowsPath(root.findtext("filename", "").strip()).name or file.stem,
         size=(width, height),
         labels=[classes[each.findtext("name", "").strip()] for each in objects],
-        xywh=xyxy_to_xywh(
-            xyxy.reshape(-1, 4) - [1, 1, 0, 0]
-        ),  # pixels count from 1, and both ends are inside
+        xywh=xyxy_to_xywh(xyxy.reshape(-1, 4) - [1, 1, 0, 0]),  # pixels count from 1; both ends are inside
         crowd=[each.findtext("difficult", "").strip().lower() in ("1", "1.0", "true") for each in objects],
     )
 

@@ -11,19 +11,18 @@ import numpy as np
 
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats.detections.conventions import to_xywh
-from odgcn_cli.formats.detections.yolo_text import cxcywh_around
+from odgcn_cli.formats.detections.yolo_lines import BOX
+from odgcn_cli.formats.detections.yolo_text import NO_BOX, cxcywh_around, read_lines
 from odgcn_cli.formats.file_names import as_text
-from odgcn_cli.formats.files import read_text
 from odgcn_cli.formats.ground_truth.per_image import LabelledImage, assemble
 from odgcn_cli.formats.ground_truth.yolo_splits import DataYaml, ImageFolder, existing
 from odgcn_cli.formats.ids import ids_from_stems
 from odgcn_cli.formats.images import image_size
-from odgcn_cli.formats.limits import check_box_count, check_class_count
+from odgcn_cli.formats.limits import check_class_count
 from odgcn_cli.structures import Classes, GroundTruth
 
 log = logging.getLogger(__name__)
 
-BOX = 5  # numbers on a line
 SLACK = 0.01  # how far outside 0..1 Ultralytics lets a number lie
 SMALLEST_SIDE = 10  # Ultralytics takes a smaller image for corrupt
 
@@ -123,15 +122,10 @@ class _LabelReader:
 
     def read(self, file: Path) -> tuple[list[int], list[Row]]:
         """Each object's label and normalised cxcywh."""
-        lines = [
-            (number, line) for number, line in enumerate(read_text(file).splitlines(), 1) if line.strip()
-        ]
-        check_box_count(file, file.stem, len(lines))
-        boxes: dict[Row, Row] = {}
-        for number, line in lines:
+        lines, boxes = list(read_lines(file)), dict[Row, Row]()
+        for number, line, values in lines:
             try:
-                row = _numbers(line)
-                boxes[row] = self._box(row)
+                boxes[tuple(values)] = self._box(tuple(values))
             except ValueError as error:
                 raise InputError(f"{file}: line {number}, {line[:80]!r}, {error}.") from None
         if not self.pose_width and len({len(row) == BOX for row in boxes}) > 1:
@@ -140,6 +134,10 @@ class _LabelReader:
         return [self.label_of[row[0]] for row in boxes], list(boxes.values())
 
     def _box(self, row: Row) -> Row:
+        if len(row) < BOX:
+            raise ValueError(NO_BOX)
+        if not math.isfinite(sum(row)):
+            raise ValueError("has a number that is not finite")
         if row[0] not in self.label_of:
             raise ValueError(f"has class {row[0]:g}, but `names` lists {len(self.label_of)} classes, from 0")
         if len(row) == BOX:
@@ -161,15 +159,3 @@ class _LabelReader:
         if box[2] < 0 or box[3] < 0:
             raise ValueError("has a negative size")
         return box
-
-
-def _numbers(line: str) -> Row:
-    try:
-        row = tuple(map(float, line.split()))
-    except ValueError:
-        row = ()
-    if len(row) < BOX:
-        raise ValueError("is not a class number followed by coordinates")
-    if not math.isfinite(sum(row)):
-        raise ValueError("has a number that is not finite")
-    return row

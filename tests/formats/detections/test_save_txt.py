@@ -14,7 +14,7 @@ torch = pytest.importorskip("torch")
 results = pytest.importorskip("ultralytics.engine.results")
 
 WIDTH, HEIGHT = 160, 120
-READING = FileConvention((0, 1), ("cat", "dog"), "cxcywh", normalised=True)
+CONVENTION = FileConvention((0, 1), ("cat", "dog"), "cxcywh", normalised=True)
 POSES = {f"pose {points}x{numbers}": (points, numbers) for points in (1, 2, 4, 17) for numbers in (2, 3)}
 TASKS = ["detect", "segment", "segment rectangles", *POSES]
 # For each of three frames, the ids of its objects; a count where the tracker has given none.
@@ -58,7 +58,7 @@ def write(folder, task, frames, save_conf=True):
 
 
 def as_read(folder):
-    detections = decode(read_detections(folder), READING)
+    detections = decode(read_detections(folder), CONVENTION)
     return np.column_stack([detections.label, detections.xyxy * ([WIDTH, HEIGHT] * 2), detections.score])
 
 
@@ -69,8 +69,8 @@ def test_what_the_writer_meant_is_read_and_only_the_confidence_is_rewritten(tmp_
     np.testing.assert_allclose(as_read(tmp_path), expected, atol=1e-3)
     file = read_detections(tmp_path)
     assert file.fixed_box.tolist() == [task != "detect"] * len(expected)
-    detections = decode(file, READING)
-    write_detections(tmp_path / "out", file, READING, [replace(detections, score=detections.score / 2)])
+    detections = decode(file, CONVENTION)
+    write_detections(tmp_path / "out", file, CONVENTION, [replace(detections, score=detections.score / 2)])
     np.testing.assert_allclose(as_read(tmp_path / "out"), expected * [1, 1, 1, 1, 1, 0.5], atol=1e-3)
     for old, new in zip(file.text.lines, read_detections(tmp_path / "out").text.lines, strict=True):
         assert sum(a != b for a, b in zip(old.split(), new.split(), strict=True)) == 1

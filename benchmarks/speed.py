@@ -13,7 +13,7 @@ from benchmarks.data import Rows, Truth, arguments, files_of, header, image_ids,
 from benchmarks.processes import PYCOCOTOOLS, Cost, odgcn, python
 
 COMMANDS = ("train", "refine", "eval")
-GOALS = ("2", "0.125", "0.1")
+GOALS = ("1", "0.0625", "0.0625")
 ID_STEP = 1_000_000
 
 

@@ -52,7 +52,7 @@ class Ranking:
         totals, ap = np.zeros((classes, draws), np.int32), np.zeros((classes, thresholds, draws))
         precision = np.zeros((thresholds, RECALLS))
         rows = (self.order, self.image, self.starts, matches.hit, matches.ignored)
-        scratch = (np.empty(draws, np.int32), np.empty((4, thresholds, draws)))
+        scratch = (np.zeros(draws, np.int32), np.zeros((4, thresholds, draws)))
         _sweep(*rows, truth.image[objects], truth.label[objects], weights, totals, *scratch, ap, precision)
         return np.where(totals[:, None] > 0, ap / RECALLS, np.nan), precision
 
@@ -62,6 +62,14 @@ def _recalls_reached(hits: float, objects: float) -> float:
     recall = hits / max(objects, 1)
     nearest = np.rint(100 * recall)
     return (nearest + (recall >= nearest * 0.01)) * (hits > 0)  # the same rounding as COCO's linspace
+
+
+@inline
+def _count(flags: Bools, row: int) -> int:
+    count = 0
+    for t in range(flags.shape[1]):
+        count += flags[row, t]
+    return count
 
 
 @kernel
@@ -84,36 +92,38 @@ def _sweep(
     hits, skipped, best, reached = scratch[0], scratch[1], scratch[2], scratch[3]  # each (T, D)
     thresholds, draws = hits.shape
     for g in range(len(object_image)):
-        objects, weight = totals[object_label[g]], weights[object_image[g]]
         for d in range(draws):
-            objects[d] += weight[d]
-    for c in range(len(starts) - 1):
+            totals[object_label[g], d] += weights[object_image[g], d]
+    for c in range(len(starts) - 1):  # the backward pass leaves `seen`, `hits` and `skipped` at zero again
         objects, area, end = totals[c], ap[c], starts[c + 1]
-        while end > starts[c] and not hit[order[end - 1]].any():  # rows after the last hit change nothing
+        while end > starts[c] and not _count(hit, order[end - 1]):  # rows after the last hit change nothing
             end -= 1
-        seen[:], scratch[:] = 0, 0
         for n in range(starts[c], end):
-            row, weight = order[n], weights[image[n]]
+            row, i = order[n], image[n]
+            if _count(ignored, row) == thresholds:
+                continue
             for d in range(draws):
-                seen[d] += weight[d]
+                seen[d] += weights[i, d]
             for t in range(thresholds):
                 if hit[row, t] or ignored[row, t]:
-                    count = hits[t] if hit[row, t] else skipped[t]
+                    kind = 0 if hit[row, t] else 1
                     for d in range(draws):
-                        count[d] += weight[d]
+                        scratch[kind, t, d] += weights[i, d]
         for t in range(thresholds):
             for d in range(draws):
-                reached[t, d] = _recalls_reached(hits[t, d], objects[d])
+                best[t, d], reached[t, d] = 0, _recalls_reached(hits[t, d], objects[d])
         # Backward, because interpolation takes the best precision at any higher recall.
         for n in range(end - 1, starts[c] - 1, -1):
-            row, weight = order[n], weights[image[n]]
+            row, i = order[n], image[n]
+            if _count(ignored, row) == thresholds:
+                continue
             for t in range(thresholds):
                 if hit[row, t]:
                     upper = int(reached[t, 0])
                     for d in range(draws):
                         best[t, d] = max(best[t, d], hits[t, d] / max(seen[d] - skipped[t, d], 1.0))
                     for d in range(draws):
-                        hits[t, d] -= weight[d]
+                        hits[t, d] -= weights[i, d]
                     for d in range(draws):
                         without = _recalls_reached(hits[t, d], objects[d])
                         area[t, d] += best[t, d] * (reached[t, d] - without)
@@ -122,6 +132,6 @@ def _sweep(
                         precision[t, r] += best[t, 0]
                 elif ignored[row, t]:
                     for d in range(draws):
-                        skipped[t, d] -= weight[d]
+                        skipped[t, d] -= weights[i, d]
             for d in range(draws):
-                seen[d] -= weight[d]
+                seen[d] -= weights[i, d]

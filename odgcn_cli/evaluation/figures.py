@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from odgcn_cli.evaluation.matching import ALL_AREAS, Matcher, Matches
+from odgcn_cli.evaluation.matching import Matcher, Matches
 from odgcn_cli.evaluation.scored import Scored
 from odgcn_cli.structures import Bools, Detections, Floats, GroundTruth, Ints
 from odgcn_cli.structures.arrays import rank_within
@@ -54,10 +54,8 @@ def accuracy(truth: GroundTruth, detections: Detections) -> Accuracy:
         matches, objects = matcher.match(areas)[0], matcher.objects(areas)
         ap_by_size.append(defined_mean(scored.ranking.class_ap(matches, objects)[0]))
         recall_by_size.append(_recall(truth, detections.label, matches, objects))
-    rank, objects = (
-        rank_within(truth.key(detections.image, detections.label), detections.score),
-        matcher.objects(ALL_AREAS),
-    )
+    rank = rank_within(truth.key(detections.image, detections.label), detections.score)
+    objects = matcher.objects()
     frequency = np.array(truth.federated.frequency if truth.federated else [""] * len(truth.classes))
     figures = Figures(
         *(defined_mean(class_ap[:, thresholds]) for thresholds in (slice(None), 0, 5)),

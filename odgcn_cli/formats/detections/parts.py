@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -52,8 +53,8 @@ class Parts:
             sample = _thinned(part if sample is None else _joined(sample, part), step)
             step *= 2 if len(sample) > SAMPLE_ROWS else 1
             self.images += len(used)
-        if sample is None or len(np.unique(np.concatenate(keys))) < sum(map(len, keys)):
-            raise InputError(f"{path} has images whose rows lie apart.")
+        if sample is None or self.images < 2 or len(np.unique(np.concatenate(keys))) < sum(map(len, keys)):
+            raise InputError(f"{path} cannot be cut between images.")
         numbers, image = np.unique(sample.image, return_inverse=True)
         self.sample = replace(sample, image=image, image_ids=tuple(numbers.tolist()))
 
@@ -99,13 +100,15 @@ class Parts:
 def _joined(sample: DetectionFile, part: DetectionFile) -> DetectionFile:
     if part.class_ids[: len(sample.class_ids)] != sample.class_ids:
         raise InputError(f"{part.path} gives one class id two names.")
-    columns = (name for name in COLUMNS if not name.startswith("alt_"))
-    joined = {name: np.concatenate([getattr(sample, name), getattr(part, name)]) for name in columns}
-    no_class_scores = np.empty((len(sample) + len(part), 0), np.int32)
-    return replace(part, **joined, alt_category=no_class_scores, alt_score=no_class_scores, text_row=None)
+    names = (name for name in COLUMNS if not name.startswith("alt_"))  # nothing is judged on class scores
+    joined: dict[str, Any] = {
+        name: np.concatenate([getattr(sample, name), getattr(part, name)]) for name in names
+    }
+    none = np.empty((len(sample) + len(part), 0))
+    return replace(part, **joined, alt_category=none.astype(int), alt_score=none, text_row=None)
 
 
 def _thinned(file: DetectionFile, step: int) -> DetectionFile:
     """Every `step`th image, and those with the lowest and highest scores, which show the scores' scale."""
-    extremes = file.image[[file.score.argmin(), file.score.argmax()]] if len(file) else []
+    extremes = file.image[[file.score.argmin(), file.score.argmax()]] if len(file) else file.image
     return file.only((file.image % step == 0) | np.isin(file.image, extremes))

@@ -35,7 +35,7 @@ def check_numbers(file: DetectionFile) -> None:
         wild = ~np.all(np.abs(file.boxes) < MAX_COORDINATE, axis=1)
         file.refuse_rows(wild, "has a box that is NaN, infinite or absurdly large: {box}.")
     file.refuse_rows(~np.isfinite(file.score), "has a score that is not finite: {score}.")
-    file.refuse_rows(~np.isfinite(file.alt_score).all(axis=1), "has a class score that is not finite.")
+    file.refuse_rows(~np.all(np.isfinite(file.alt_score), axis=1), "has a class score that is not finite.")
 
 
 def _read_file(path: Path) -> DetectionFile:

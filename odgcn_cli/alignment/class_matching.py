@@ -1,7 +1,7 @@
 """Working out which of a file's classes is which of the ground truth's.
 
 Names come first, then orderly numberings, and last a pairing class by class. The orderly ones also settle
-the classes that are too rare to have evidence. D: the file's classes; `labels` is (D,), -1 for none.
+the classes that are too rare to have matching boxes. D: the file's classes; `labels` is (D,), -1 for none.
 """
 
 import logging
@@ -120,7 +120,7 @@ class _Matcher:
         return best
 
     def question(self, plain: ClassMatch, best: ClassMatch, votes: Votes) -> None:
-        """Nothing clearly beats the plain reading. Stop, or warn, if another still has a lead."""
+        """Nothing clearly beats the plain numbering. Stop, or warn, if another still has a lead."""
         wins, losses = votes.contest(best.labels, plain.labels)
         knows_more = self.explained(best) - self.explained(plain)
         knows_all = knows_more > 0 and self.explained(best) == self.used.sum()

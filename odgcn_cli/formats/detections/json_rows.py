@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -41,15 +42,13 @@ class JsonRows:
     stop: int
     images: list[Image] = field(default_factory=list)
     categories: list[Category] = field(default_factory=list)
+    count: int | None = None  # of rows, once they have been read
 
     def blocks(self, row_type: type[T]) -> Iterator[list[T]]:
         """The rows in order. A ValidationError's path counts from the start of its block."""
         lines = self.shape == "lines"
         decoder: Any = msgspec.json.Decoder(row_type if lines else list[row_type], strict=False)  # type: ignore[valid-type]
-        key = FIRST_KEY.match(self.text, self.start)
-        gap = re.compile(
-            rb"\}(\s*+%b\s*+)\{\s*%b" % (b"" if lines else b",", re.escape(key[1]) if key else b"")
-        )
+        gap = row_gap(self.text, self.start, lines)
         view, start, size = memoryview(self.text), self.start, BLOCK_BYTES
         while start < self.stop:
             cut = gap.search(self.text, start + size, self.stop)
@@ -67,8 +66,20 @@ class JsonRows:
             yield rows
             start, size = resume, BLOCK_BYTES
 
+    @cached_property
     def spans(self) -> tuple[Ints, Ints]:
         """Where each row starts and ends in the text."""
+        if self.text.count(b"}", self.start, self.stop) == self.count == len(starts := self._places("{")):
+            return starts, self._places("}") + 1  # no row has braces but its own
+        return self._decoded_spans()
+
+    def _places(self, letter: str) -> Ints:
+        text = np.frombuffer(self.text, np.uint8, self.stop)
+        steps = range(self.start, self.stop + 1, BLOCK_BYTES)
+        places = [np.flatnonzero(text[at : at + BLOCK_BYTES] == ord(letter)) + at for at in steps]
+        return np.concatenate(places, dtype=np.uint32, casting="unsafe")
+
+    def _decoded_spans(self) -> tuple[Ints, Ints]:
         starts, ends = [np.empty(0, np.uint32)], [np.empty(0, np.uint32)]
         find, position = self.text.index, self.start
         for rows in self.blocks(msgspec.Raw):
@@ -82,6 +93,12 @@ class JsonRows:
         """Meet a syntax error again in the whole text, so that its offset is the file's."""
         decoder = msgspec.json.Decoder(msgspec.Raw)
         (decoder.decode_lines if self.shape == "lines" else decoder.decode)(self.text)
+
+
+def row_gap(text: bytearray, start: int, lines: bool) -> re.Pattern[bytes]:
+    """Its group matches between two rows that begin like the one at `start`, and seldom inside a row."""
+    key = FIRST_KEY.match(text, start)
+    return re.compile(rb"\}(\s*+%b\s*+)\{\s*%b" % (b"" if lines else b",", re.escape(key[1]) if key else b""))
 
 
 def find_rows(path: Path, text: bytearray, wanted: str) -> JsonRows:

@@ -12,7 +12,7 @@ from torchvision.models import get_model
 from torchvision.transforms.functional import to_tensor
 
 import odgcn_cli as odgcn
-from odgcn_cli.detectors.adapters.torchvision import with_settings
+from odgcn_cli.detectors.torchvision import with_settings
 
 name, model, path, *checkpoint = sys.argv[1:]
 detector = get_model(name, weights=None if checkpoint else "DEFAULT", weights_backbone=None)

@@ -17,7 +17,7 @@ from odgcn_cli.formats.detections.detection_file import DetectionFile
 from odgcn_cli.formats.detections.file_convention import FileConvention, check_sizes, convert, corner_share
 from odgcn_cli.formats.detections.resizing import Coordinates
 from odgcn_cli.formats.ids import positions
-from odgcn_cli.structures import Detections, GroundTruth
+from odgcn_cli.structures import Detections, GroundTruth, Images
 
 NOTHING_STATED = Stated()
 
@@ -31,6 +31,7 @@ class Aligned:
     placement: Placement  # against `whole_truth`
     whole_truth: GroundTruth  # before --covered-only
     fixed_boxes: bool = False  # some rows have masks or keypoints, so boxes must not move
+    file_images: Images | None = None  # as the file names them; None for a live detector
     split: str = "val"  # of a data.yaml
 
     @property
@@ -131,4 +132,5 @@ def align(
         placement,
         truth,
         bool(file.fixed_box.any()),
+        file.images,
     )

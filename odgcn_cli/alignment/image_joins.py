@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from odgcn_cli.errors import InputError
-from odgcn_cli.formats.detections.detection_file import DetectionFile
 from odgcn_cli.formats.file_names import ROBOFLOW
 from odgcn_cli.formats.ids import number, positions
 from odgcn_cli.formats.uploads import are_uploads, original_names
@@ -31,26 +30,26 @@ LAST_NUMBER = re.compile(r"(?<!\d)(\d{1,30})\D*$")
 MAX_FOLDERS = 8
 
 
-def join_images(file: DetectionFile, images: Images, rule: str) -> Ints:
+def join_images(own: Images, images: Images, rule: str) -> Ints:
     if rule not in RULES:
         raise InputError(f"--image-ids takes {', '.join(RULES)}; not {rule!r}.")
     if rule == "name":
-        return _by_name(file, images)
+        return _by_name(own, images)
     if rule == "number":
-        return _by_number(file, images)
+        return _by_number(own, images)
     if rule == "id":
-        exact = positions(file.image_ids, images.ids)
+        exact = positions(own.ids, images.ids)
         if (exact >= 0).all():
             return exact
-        loose = _lookup(list(map(number, file.image_ids)), list(map(number, images.ids)))
+        loose = _lookup(list(map(number, own.ids)), list(map(number, images.ids)))
         return np.where(exact >= 0, exact, loose)
     shift = int(rule.removeprefix("id").removeprefix("from"))
-    numbers = [None if (value := number(id_)) is None else value - shift for id_ in file.image_ids]
+    numbers = [None if (value := number(id_)) is None else value - shift for id_ in own.ids]
     return _lookup(numbers, list(map(number, images.ids)) if rule.startswith("id") else range(len(images)))
 
 
-def has_names(file: DetectionFile) -> bool:
-    return any(file.file_names) or any(number(id_) is None for id_ in file.image_ids)
+def has_names(own: Images) -> bool:
+    return any(own.file_names) or any(number(id_) is None for id_ in own.ids)
 
 
 def _lookup(keys: Sequence[Id | None], table: Sequence[Id | None]) -> Ints:
@@ -76,9 +75,9 @@ def _bare(name: str) -> Id:
     return stem if (value := number(stem)) is None else value
 
 
-def _by_name(file: DetectionFile, images: Images) -> Ints:
+def _by_name(own: Images, images: Images) -> Ints:
     """By the strictest spelling that picks out one image on each side."""
-    mine, theirs = _names(file.image_ids, file.file_names), _names(images.ids, images.file_names)
+    mine, theirs = _names(own.ids, own.file_names), _names(images.ids, images.file_names)
     depth = min(max(name.count("/") for name in names) for names in (mine, theirs))
     spellings: list[Callable[[str], Id]] = [
         *(_tail(parts) for parts in range(min(depth, MAX_FOLDERS) + 1, 0, -1)),
@@ -114,9 +113,9 @@ def _last_number(name: str) -> int | None:
     return int(match[1]) if match else None
 
 
-def _by_number(file: DetectionFile, images: Images) -> Ints:
+def _by_number(own: Images, images: Images) -> Ints:
     """COCO_val2014_000000000139.jpg is image 139, or the image whose own name ends in that number."""
-    mine = list(map(_last_number, _names(file.image_ids, file.file_names)))
+    mine = list(map(_last_number, _names(own.ids, own.file_names)))
     theirs = list(map(_last_number, _names(images.ids, images.file_names)))
     joins = (_lookup(mine, theirs), _lookup(mine, list(map(number, images.ids))))
     join = max(joins, key=lambda each: np.count_nonzero(each >= 0))

@@ -89,7 +89,7 @@ def place(file: DetectionFile, truth: GroundTruth, stated: Stated, like: Placeme
     layouts = [given[0]] if given else sorted(LAYOUTS, key=lambda layout: layout != usual)
     if corner_share(file) < 1 / 2:  # as corners, most boxes would be inside out
         layouts = [layout for layout in layouts if layout in (layouts[0], "xywh", "cxcywh")]
-    first_rule = stated.image_ids or (like.rule if like else "name" if has_names(file) else "id")
+    first_rule = stated.image_ids or (like.rule if like else "name" if has_names(file.images) else "id")
     if not len(file):
         return Placement(first_rule, np.full(len(file.image_ids), -1), layouts[0], normalised, resize)
 
@@ -104,7 +104,7 @@ def place(file: DetectionFile, truth: GroundTruth, stated: Stated, like: Placeme
             for layout in layouts
         ]
 
-    join = join_images(file, truth.images, first_rule)
+    join = join_images(file.images, truth.images, first_rule)
     joined = int(np.count_nonzero(join >= 0))
     if stated.image_ids and not joined:
         raise _nothing_fits(file, truth, joined)
@@ -127,7 +127,9 @@ def _nearly_consecutive(truth: GroundTruth) -> bool:
 
 def _joins(file: DetectionFile, truth: GroundTruth, first_rule: str) -> dict[str, Ints]:
     """The distinct joins that find some image, the most natural first."""
-    joins = {rule: join_images(file, truth.images, rule) for rule in dict.fromkeys([first_rule, *RULES])}
+    joins = {
+        rule: join_images(file.images, truth.images, rule) for rule in dict.fromkeys([first_rule, *RULES])
+    }
     counts = {rule: int(np.count_nonzero(join >= 0)) for rule, join in joins.items()}
 
     def unnatural(rule: str) -> tuple[bool, bool, int]:

@@ -3,7 +3,7 @@
 import logging
 import zlib
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +14,7 @@ from odgcn_cli.alignment.aligned import Aligned
 from odgcn_cli.alignment.decisions import LANDS
 from odgcn_cli.alignment.placement import SAMPLE, Placement
 from odgcn_cli.api.drift import warn_if_unlike
+from odgcn_cli.api.refine_files import Run
 from odgcn_cli.api.refining import Refiner, load
 from odgcn_cli.detectors.classes import join_classes
 from odgcn_cli.detectors.image_files import find_images
@@ -72,36 +73,45 @@ def detect(
         raise InputError(f"--{flag} is for refined scores, and needs --model.{advice}")
     check_outputs([path], [Path(each) for each in (gt, model) if isinstance(each, str | Path)])
     refiner = load(model, device=device) if isinstance(model, str | Path) else model
-    spec = _spec(detector, refiner)
-    check_outputs([path], [weights_file(spec)])
+    specs = _specs(detector, refiner)
+    check_outputs([path], map(weights_file, specs))
     if path and is_image(path):
         raise InputError(f"{path} is a picture's name, and the output is JSON; name a .json file.")
     truth = read_ground_truth(Path(gt), split) if isinstance(gt, str | Path) else gt
     files = find_images(folder, None if truth is None else truth.images)
-    stored, classes = (refiner.detector, refiner.convention) if refiner else (None, None)
-    if truth is not None:
-        classes = classes or FileConvention(truth.classes.ids, truth.classes.names)
-        if stored is None and overrides.max_boxes is None:
-            overrides = replace(overrides, max_boxes=min(truth.max_boxes, MOST_BOXES))
+    sources: list[tuple[FileConvention | None, DetectorSettings | None]] = [(None, None)]
+    if refiner:
+        sources = [(source.convention, source.detector) for source in refiner.sources]
+    elif truth is not None:
+        sources = [(FileConvention(truth.classes.ids, truth.classes.names), None)]
+    if truth is not None and sources[0][1] is None and overrides.max_boxes is None:
+        overrides = replace(overrides, max_boxes=min(truth.max_boxes, MOST_BOXES))
 
     from odgcn_cli.detectors.journal import resumable  # these bring torch
     from odgcn_cli.detectors.run import run_detector
     from odgcn_cli.runtime.processes import ALONE, launched
 
     owner = "the model" if refiner else "the ground truth"
-    name = path or cache_folder("runs") / f"{zlib.crc32(repr((Path.cwd(), spec, files.paths)).encode()):08x}"
-    with launched() if path else nullcontext(ALONE) as processes, resumable(name, processes.leads) as journal:
+    name = path or cache_folder("runs") / f"{zlib.crc32(repr((Path.cwd(), specs, files.paths)).encode()):08x}"
+    with ExitStack() as stack:
+        processes, runs = stack.enter_context(launched()) if path else ALONE, []
         if refiner and processes.leads:
             refiner.load_backbone()
-        with run_detector(
-            spec, files, classes, overrides, stored, device, batch, journal, processes, owner
-        ) as run:
-            chunks: Iterator[Detections] = (chunk[chunk.label >= 0] for chunk in run.chunks())
-            if refiner and processes.leads:
-                chunks = _refined(refiner, chunks, run, threshold, calibrated)
-            if path and processes.leads:
-                write_new_rows(path, chunks, run.images, run.convention, probabilities=calibrated)
-            detections = Detections.join(list(chunks) or [Detections.of([], [], [], [])])
+        for n, (spec, (classes, stored)) in enumerate(zip(specs, sources, strict=True)):
+            journal = stack.enter_context(resumable(name, processes.leads, n))
+            started = run_detector(
+                spec, files, classes, overrides, stored, device, batch, journal, processes, owner
+            )
+            runs.append(stack.enter_context(started))
+        run = replace(runs[0], convention=refiner.convention) if refiner else runs[0]
+        by_source = zip(*(each.chunks() for each in runs), strict=True)
+        known = ([chunk[chunk.label >= 0] for chunk in each] for each in by_source)
+        chunks: Iterator[Detections] = (each[0] for each in known)
+        if refiner and processes.leads:
+            chunks = _refined(Run(refiner, threshold, "precision", calibrated), known, run)
+        if path and processes.leads:
+            write_new_rows(path, chunks, run.images, run.convention, probabilities=calibrated)
+        detections = Detections.join(list(chunks) or [Detections.of([], [], [], [])])
     if refiner:
         detections = _moved(detections, run, to_pixels=True)
     return Detected(
@@ -130,9 +140,17 @@ def detect_labelled(
     return Aligned(convention, truth, rows, placement.coordinates(truth), placement, truth), result.settings
 
 
-def _spec(detector: str | Path | None, refiner: Refiner | None) -> str:
+def _specs(detector: str | Path | None, refiner: Refiner | None) -> list[str]:
+    if refiner and refiner.stored.fuses:
+        if files := [source.name for source in refiner.sources if source.detector is None]:
+            raise InputError(
+                f"The model fuses the file {files[0]}, which it cannot detect again; use `odgcn refine`."
+            )
+        if detector:
+            raise InputError("The model fuses several detectors, and runs them all itself; name none.")
+        return [source.detector.spec for source in refiner.sources if source.detector]
     if refiner and refiner.detector:
-        return str(detector or refiner.detector.spec)
+        return [str(detector or refiner.detector.spec)]
     if not detector:
         raise InputError(
             "The model was trained from a detections file, so name the detector that made it."
@@ -144,7 +162,7 @@ def _spec(detector: str | Path | None, refiner: Refiner | None) -> str:
             "The model was trained from a detections file, and has no settings. Give the --floor, "
             "--max-boxes, --size and --nms-iou that made that file, or train from the detector itself."
         )
-    return str(detector)
+    return [str(detector)]
 
 
 def _as_read(rows: Detections) -> Detections:
@@ -161,24 +179,17 @@ def _moved(rows: Detections, run: "DetectorRun", to_pixels: bool) -> Detections:
     return replace(rows, xywh=move(rows.xywh, np.arange(len(rows))))
 
 
-def _refined(
-    refiner: Refiner,
-    chunks: Iterator[Detections],
-    run: "DetectorRun",
-    threshold: float | None,
-    calibrated: bool,
-) -> Iterator[Detections]:
+def _refined(refining: Run, chunks: Iterator[list[Detections]], run: "DetectorRun") -> Iterator[Detections]:
     """In the model's coordinates. A row keeps the class scores of the one that it came from."""
-    stored, familiar = refiner.stored, 0
-    for index, chunk in enumerate(filter(len, chunks)):
-        rows = _moved(_as_read(chunk), run, to_pixels=False)
-        if not index:
-            warn_if_unlike(stored.score_percentiles, stored.score_spread, rows)
+    refiner = refining.refiner
+    for index, by_source in enumerate(chunks):
+        for source, chunk in zip(refiner.sources if not index else (), by_source, strict=False):
+            warn_if_unlike(source, chunk)
+        if not len(rows := _moved(Detections.stack(list(map(_as_read, by_source))), run, to_pixels=False)):
+            continue
         present, image = np.unique(rows.image, return_inverse=True)
         folder = run.files.folder if refiner.needs_images else None
         pixels = refiner.pixels_of(run.files.only(present), replace(rows, image=image), folder)
-        for part in stored.model.refine_all(replace(rows, image=image), pixels):
-            kept = refiner.finish(part.detections, threshold, "precision", calibrated)
-            familiar += part.familiar
+        for kept in refining.refined(replace(rows, image=image), pixels):
             yield replace(rows[kept.row], label=kept.label, xywh=kept.xywh, score=kept.score)
-    refiner.say_what_was_done(familiar, len(run.images), threshold, "precision")
+    refining.report(len(run.images))

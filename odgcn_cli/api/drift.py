@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from odgcn_cli.refiner.model_file import Source
 from odgcn_cli.structures import Detections, Floats, Ints
 
 log = logging.getLogger(__name__)
@@ -16,7 +17,7 @@ LEAST_DISTANCE = 0.15  # other detectors' scores mostly lie 0.2 to 0.9 away, and
 
 
 def percentiles(scores: Floats) -> tuple[float, ...]:
-    return tuple(np.percentile(scores, np.arange(101)).tolist())
+    return tuple(np.percentile(scores if len(scores) else [0.0], np.arange(101)).tolist())
 
 
 def distance(reference: Sequence[float], scores: Floats) -> float:
@@ -36,14 +37,16 @@ def usual_distance(detections: Detections, groups: Ints) -> float:
     return max(distances)
 
 
-def warn_if_unlike(reference: tuple[float, ...], usual: float, detections: Detections) -> None:
+def warn_if_unlike(source: Source, detections: Detections, name: str = "") -> None:
     """For a file. Frames of one scene vary too much to be judged on more than their floor."""
+    reference, usual = source.score_percentiles, source.score_spread
     images = np.count_nonzero(np.bincount(detections.image))
     if FloorCheck(reference).see(detections) or images < ENOUGH_IMAGES:
         return
     if distance(reference, detections.score) > max(LEAST_DISTANCE, 2 * usual) + 1 / np.sqrt(images):
         log.warning(
-            "These look like another detector's scores, or those of very different images: their median is "
+            f"{name and name + ': '}These look like another detector's scores, or those of very different "
+            "images: their median is "
             f"{np.median(detections.score):.3g}, and it was {reference[50]:.3g} in training. A model can "
             "harm a detector that it was not fitted to, so train one for this."
         )

@@ -15,6 +15,7 @@ from odgcn_cli.api.labels import LabelSpaces
 from odgcn_cli.detectors.classes import LabelSpace
 from odgcn_cli.detectors.settings import TOP_CLASSES
 from odgcn_cli.errors import InputError
+from odgcn_cli.formats.detections.file_convention import FileConvention
 from odgcn_cli.structures import Detections, Floats, Ints
 from odgcn_cli.structures.boxes import xyxy_to_xywh
 
@@ -38,6 +39,7 @@ class Frame(NamedTuple):
 class Unpacked:
     detections: Detections
     repack: Callable[[Detections], Any]
+    rebuild: Callable[[Detections, FileConvention], Any]  # the same type, from rows that are not its own
     picture: Picture | None = None
     size: tuple[int, int] | None = None
 
@@ -103,7 +105,18 @@ def _from_frame(frame: Frame, space: LabelSpace, fixed_boxes: bool = False) -> U
             frame.scores.new_tensor(source, dtype=int) if hasattr(frame.scores, "new_tensor") else source,
         )
 
-    return Unpacked(detections, repack)
+    def rebuild(out: Detections, convention: FileConvention) -> Frame:
+        # A class that only other sources have takes its id in fused files, or else the next free label.
+        ids = np.array([id_ if isinstance(id_, int) else -1 for id_ in convention.class_ids])
+        free = max(ids.max(), space.label_of.max()) + 1 + np.arange(len(ids))
+        spare = np.where((ids < 0) | np.isin(ids, space.label_of), free, ids)
+        out, label_of = (
+            out[np.argsort(-out.score, kind="stable")],
+            np.where(space.label_of < 0, spare, space.label_of),
+        )
+        return Frame(*map(_like, frame[:3], (out.xyxy, out.score, label_of[out.label])))
+
+    return Unpacked(detections, repack, rebuild)
 
 
 def _from_dict(frame: Mapping[str, Any], space: LabelSpace) -> Unpacked:
@@ -118,7 +131,10 @@ def _from_dict(frame: Mapping[str, Any], space: LabelSpace) -> Unpacked:
         }
         return others | {"boxes": new.xyxy, "scores": new.scores, "labels": new.labels}
 
-    return Unpacked(inner.detections, repack)
+    def rebuild(out: Detections, convention: FileConvention) -> dict[str, Any]:
+        return dict(zip(("boxes", "scores", "labels"), inner.rebuild(out, convention), strict=False))
+
+    return Unpacked(inner.detections, repack, rebuild)
 
 
 def _from_results(results: Any, space: LabelSpace) -> Unpacked:
@@ -141,8 +157,19 @@ def _from_results(results: Any, space: LabelSpace) -> Unpacked:
         refined.boxes = type(results.boxes)(_like(results.boxes.data, rows), results.orig_shape)
         return refined
 
+    def rebuild(out: Detections, convention: FileConvention) -> Any:
+        out = out[np.argsort(-out.score, kind="stable")]
+        new = inner.rebuild(out, convention)
+        rows = np.column_stack([np.minimum(new.xyxy, (width, height) * 2), new.scores, new.labels])
+        names = {
+            int(label): convention.class_names[c] for label, c in zip(new.labels, out.label, strict=True)
+        }
+        return type(results)(
+            results.orig_img, results.path, names | results.names, _like(results.boxes.data, rows)
+        )
+
     picture = np.atleast_3d(results.orig_img)[..., :3][..., ::-1]  # it holds grey, BGR or BGRA
-    return Unpacked(inner.detections, repack, picture, (width, height))
+    return Unpacked(inner.detections, repack, rebuild, picture, (width, height))
 
 
 def _top_classes(frame: Frame, space: LabelSpace, rows: int) -> tuple[Ints | None, Floats | None]:

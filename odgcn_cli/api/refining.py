@@ -1,28 +1,27 @@
 """A trained refiner, for files and for single frames."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from odgcn_cli.api.drift import FloorCheck, warn_if_unlike
-from odgcn_cli.api.frames import Picture, Unpacked, as_picture, unpack
+from odgcn_cli.api.drift import FloorCheck
+from odgcn_cli.api.frames import Picture, as_picture, unpack
+from odgcn_cli.api.fusing import check_count
 from odgcn_cli.api.labels import LabelSpaces
+from odgcn_cli.api.refine_files import Run, fuse_files, refine_file
 from odgcn_cli.detectors.settings import DetectorSettings
 from odgcn_cli.errors import InputError
 from odgcn_cli.evaluation.operating import Keep
-from odgcn_cli.formats.detections.detection_file import DetectionFile
-from odgcn_cli.formats.detections.file_convention import FileConvention, decode
-from odgcn_cli.formats.detections.reader import read_detections
+from odgcn_cli.formats.detections.file_convention import FileConvention
 from odgcn_cli.formats.detections.resizing import Coordinates
-from odgcn_cli.formats.detections.writer import write_detections
-from odgcn_cli.refiner.model_file import Stored, read_model, write_model
+from odgcn_cli.refiner.model_file import Source, Stored, read_model, write_model
 from odgcn_cli.runtime.outputs import check_outputs, guarding_inputs
-from odgcn_cli.runtime.progress import progress
 from odgcn_cli.structures import Classes, Detections, Images
 
 if TYPE_CHECKING:
@@ -42,8 +41,8 @@ def load(path: str | Path, *, device: str | None = None) -> "Refiner":
 class Refiner:
     def __init__(self, stored: Stored, path: Path | None = None, device: str | None = None) -> None:
         self.stored, self._path, self._device = stored, path, device
-        self._labels = LabelSpaces(stored.convention, stored.detector)
-        self._floor = FloorCheck(stored.score_percentiles)
+        self._labels = [LabelSpaces(source.convention, source.detector) for source in stored.sources]
+        self._floors = [FloorCheck(source.score_percentiles) for source in stored.sources]
 
     @property
     def classes(self) -> Classes:
@@ -56,7 +55,12 @@ class Refiner:
     @property
     def detector(self) -> DetectorSettings | None:
         """How the detector was run, if the model was trained from one."""
-        return self.stored.detector
+        return self.stored.sources[0].detector
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        """What the model fuses, in order: each has a `name`, and a `detector` if it was run for training."""
+        return self.stored.sources
 
     @property
     def stages(self) -> tuple[str, ...]:
@@ -71,7 +75,7 @@ class Refiner:
         """Keywords that make an Ultralytics model give the kind of candidates that training saw."""
         if self.detector:
             return self.detector.predict_arguments()
-        return {"conf": self.stored.score_percentiles[0]}
+        return {"conf": self.stored.sources[0].score_percentiles[0]}
 
     def threshold(self, old: float, keep: Keep = "precision") -> float:
         """The threshold on refined scores that has the precision, or the recall, that `old` had."""
@@ -90,7 +94,7 @@ class Refiner:
     def __call__(
         self,
         frame: FrameT,
-        *,
+        *more: Any,
         threshold: float | None = None,
         keep: Keep = "precision",
         calibrated: bool = False,
@@ -98,39 +102,35 @@ class Refiner:
     ) -> FrameT:
         """Refine a `Frame` of arrays, an Ultralytics `Results`, a torchvision dict, or a list of these.
 
+        A model of several sources takes a frame from each, in order.
         The same type comes back. `threshold` is the one that you used before refining. With `calibrated`,
         scores are probabilities, and not on the detector's scale. `image` is needed by a
         model that was trained with images or on normalised boxes; a `Results` has its own.
         """
+        check_count(self.stored, 1 + len(more), "frames")
         if isinstance(frame, list):
             if image is not None and len(frame) != 1:
                 raise InputError("`image` is one frame's picture; refine the frames one at a time.")
             one = partial(self, threshold=threshold, keep=keep, calibrated=calibrated, image=image)
-            return list(map(one, frame))  # type: ignore[return-value]
-        given = unpack(frame, self._labels)
-        detections, own = given.detections, self._coordinates(given, image)
-        self._floor.see(detections)
-        if len(detections):
-            detections = (
-                replace(detections, xywh=own.from_pixels(detections.xywh, detections.image))
-                if own
-                else detections
-            )
-            picture = given.picture if image is None else image
-            detections = self.stored.model.refine(
-                detections, self._frame_pixels(detections, picture)
-            ).detections
-            detections = (
-                replace(detections, xywh=own.to_pixels(detections.xywh, detections.image))
-                if own
-                else detections
-            )
-        return given.repack(self.finish(detections, threshold, keep, calibrated))
+            return [one(*each) for each in zip(frame, *more, strict=True)]  # type: ignore[return-value]
+        given = [unpack(each, labels) for each, labels in zip((frame, *more), self._labels, strict=True)]
+        for each, floor in zip(given, self._floors, strict=True):
+            floor.see(each.detections)
+        first = given[0]
+        rows = Detections.stack([each.detections for each in given]) if more else first.detections
+        if len(rows):
+            own = self._coordinates(rows, next((each.size for each in given if each.size), None), image)
+            picture = next((each for each in (image, *(g.picture for g in given)) if each is not None), None)
+            rows = replace(rows, xywh=own.from_pixels(rows.xywh, rows.image)) if own else rows
+            rows = self.stored.model.refine(rows, self._frame_pixels(rows, picture)).detections
+            rows = replace(rows, xywh=own.to_pixels(rows.xywh, rows.image)) if own else rows
+        rows = self.finish(rows, threshold, keep, calibrated)
+        return first.rebuild(rows[rows.label >= 0], self.convention) if more else first.repack(rows)
 
     @guarding_inputs()
     def refine_file(
         self,
-        detections: str | Path,
+        detections: str | Path | Sequence[str | Path],
         output: str | Path,
         *,
         images: str | Path | None = None,
@@ -139,43 +139,15 @@ class Refiner:
         calibrated: bool = False,
     ) -> tuple[int, int]:
         """What `odgcn refine` does. Returns the numbers of rows read and written."""
-        check_outputs([Path(output)], [Path(detections), self._path])
-        file = read_detections(Path(detections))
-        rows = decode(file, self.convention)
-        warn_if_unlike(self.stored.score_percentiles, self.stored.score_spread, rows)
-        pixels = self.pixels_for(file, rows, images)
-        familiar = written = 0
-
-        def chunks() -> Iterator[Detections]:
-            nonlocal familiar, written
-            with progress("Refining", len(file.image_ids)) as advance:
-                for part in self.stored.model.refine_all(rows, pixels):
-                    kept = self.finish(part.detections, threshold, keep, calibrated)
-                    familiar, written = familiar + part.familiar, written + len(kept)
-                    yield kept
-                    advance(len(np.unique(part.detections.image)), "")
-
-        write_detections(Path(output), file, self.convention, chunks(), probabilities=calibrated)
-        self.say_what_was_done(familiar, len(file.image_ids), threshold, keep)
-        return len(file), written
-
-    def say_what_was_done(self, familiar: int, images: int, threshold: float | None, keep: Keep) -> None:
-        if not self.stages:
-            log.info("No stage helped when this model was trained, so it changes nothing.")
-        if familiar:
-            log.info(
-                f"{familiar:,} of the {images:,} images were in the model's training set. They "
-                "got their held-out result, so scoring the output shows no in-sample gain."
-            )
-        if threshold is not None:
-            log.info(f"Kept refined scores of {self.threshold(threshold, keep):.4g} or more: equal {keep}.")
-
-    def pixels_for(
-        self, file: DetectionFile, detections: Detections, images: str | Path | None
-    ) -> "Pixels | None":
-        """The features of some of a file's rows, if the model looks at any."""
-        table = Images(file.image_ids, file.file_names, np.full((len(file.image_ids), 2), np.nan))
-        return self.pixels_of(table, detections, images)
+        paths = [
+            Path(each) for each in ([detections] if isinstance(detections, str | PathLike) else detections)
+        ]
+        check_outputs([Path(output)], [*paths, self._path])
+        check_count(self.stored, len(paths), "files")
+        run, folder = Run(self, threshold, keep, calibrated), None if images is None else Path(images)
+        if self.stored.fuses:
+            return fuse_files(run, paths, Path(output), folder), run.written
+        return refine_file(run, paths[0], Path(output), folder), run.written
 
     def pixels_of(self, table: Images, detections: Detections, images: str | Path | None) -> "Pixels | None":
         if not self.needs_images:
@@ -207,15 +179,17 @@ class Refiner:
             raise InputError("This model holds no calibration; train it again to get probabilities.")
         return self.stored.calibration.apply(detections)
 
-    def _coordinates(self, given: Unpacked, image: Picture | None) -> Coordinates | None:
+    def _coordinates(
+        self, rows: Detections, size: tuple[int, int] | None, image: Picture | None
+    ) -> Coordinates | None:
         """Between the model's coordinates and the frame's. Bare arrays are resized as in training."""
-        if self.convention.resize and given.size:
-            return self.convention.coordinates(given.size)
-        if not self.convention.in_unit_square or given.detections.xywh.max(initial=0) <= 2:
+        if self.convention.resize and size:
+            return self.convention.coordinates(size)
+        if not self.convention.in_unit_square or rows.xywh.max(initial=0) <= 2:
             return None
-        if image is None and given.size is None:
+        if image is None and size is None:
             raise InputError("This model was fitted on boxes in 0..1. Pass such boxes, or pass `image=`.")
-        return self.convention.coordinates(given.size or as_picture(image).size)
+        return self.convention.coordinates(size or as_picture(image).size)
 
     @cached_property
     def _backbone(self) -> "Backbone":

@@ -3,25 +3,24 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
 from graphs import KINDS, Graph
 from odgcn_cli.alignment.aligned import NOTHING_STATED
-from odgcn_cli.alignment.splits import read_aligned
+from odgcn_cli.alignment.source_order import signature_variance
 from odgcn_cli.alignment.stated import Stated
-from odgcn_cli.api.detecting import detect_labelled
-from odgcn_cli.api.drift import percentiles, usual_distance
 from odgcn_cli.api.refining import Refiner
+from odgcn_cli.api.sources import Input, described, read_files, run_detectors, stacked
 from odgcn_cli.detectors import Overrides, is_detector
 from odgcn_cli.detectors.image_files import image_folder
 from odgcn_cli.detectors.settings import NO_OVERRIDES
 from odgcn_cli.errors import InputError
 from odgcn_cli.evaluation.operating import fit_threshold_map
+from odgcn_cli.evaluation.scored import Scored
 from odgcn_cli.evaluation.summary import Summary, summarize, with_cap
-from odgcn_cli.formats.ground_truth.reader import read_ground_truth
-from odgcn_cli.formats.ground_truth.train_overlap import without_training_images
 from odgcn_cli.formats.ids import some
 from odgcn_cli.knowledge.defaults import known_graphs
 from odgcn_cli.knowledge.graph_file import read_graph
@@ -29,7 +28,8 @@ from odgcn_cli.refiner.chain import ranked
 from odgcn_cli.refiner.class_subset import ClassSubset
 from odgcn_cli.refiner.fingerprints import twins
 from odgcn_cli.refiner.fitting import fit_model
-from odgcn_cli.refiner.model_file import Stored
+from odgcn_cli.refiner.model import Model
+from odgcn_cli.refiner.model_file import Stored, output_convention
 from odgcn_cli.refiner.pipeline import Method, Pipeline
 from odgcn_cli.refiner.pixels.spec import DEFAULT_BACKBONE, DEFAULT_SIDE, MODULES, BackboneSpec
 from odgcn_cli.refiner.score_scale import ScoreMap
@@ -50,7 +50,7 @@ class Training:
 
 
 def train(
-    detections: str | Path,
+    detections: str | Path | Sequence[str | Path],
     *,
     gt: str | Path,
     split: str | None = None,
@@ -75,23 +75,20 @@ def train(
 ) -> Training:
     """Fit a refiner, as `odgcn train` does. `detections` is a file, or a detector to run on the images.
 
-    `pixels` says whether to try the `hkrm` stage; by default it is tried when `images` is given.
+    A list of these is fused. `pixels` says whether to try the `hkrm` stage; by default it is tried
+    when `images` is given.
     """
     has_pixels = images is not None if pixels is None else pixels
     pipeline = Pipeline(method, scores_only, without, has_pixels, nms_iou, pooling, modules)
     if not 0 <= seed < 2**31:
         raise InputError(f"--seed must be from 0 to {2**31 - 1}, not {seed}.")
     folder = None if images is None else Path(images)
-    aligned = None
-    if is_detector(str(detections)):
-        split = split or "val"
-        truth = without_training_images(read_ground_truth(Path(gt), split), Path(gt), split)
-    elif detector != NO_OVERRIDES:
-        raise InputError(f"{detections} is not a detector, so a floor, size or other setting cannot apply.")
-    else:
-        aligned = read_aligned(Path(detections), Path(gt), split, stated)
-        truth = without_training_images(aligned.truth, Path(gt), aligned.split)
-        aligned = aligned.on_images_of(truth)
+    specs = [str(spec) for spec in ([detections] if isinstance(detections, str | PathLike) else detections)]
+    if detector != NO_OVERRIDES and not any(map(is_detector, specs)):
+        raise InputError(f"{specs[0]} is not a detector, so a floor, size or other setting cannot apply.")
+    if scores_only and len(specs) > 1:
+        raise InputError("--scores-only keeps the rows of one file, so it cannot fuse several.")
+    truth, files = read_files(specs, Path(gt), split, stated)
     if len(truth.classes) > MAX_CLASSES:
         raise InputError(f"{gt} has {len(truth.classes):,} classes; training holds at most {MAX_CLASSES:,}.")
     given_graphs = tuple(_carried_over(Path(path), truth) for path in graphs)
@@ -103,27 +100,35 @@ def train(
         image_folder(folder, truth.images)
         network = Backbone(BackboneSpec(backbone, backbone_size), device)
 
-    settings = None
-    if aligned is None:
-        aligned, settings = detect_labelled(str(detections), truth, folder, detector, device)
-    if aligned.fixed_boxes:
+    inputs = run_detectors(specs, truth, files, folder, detector, device)
+    first, given = inputs[0].aligned, stacked(inputs)
+    if fixed_boxes := len(inputs) == 1 and first.fixed_boxes:
         log.info("Rows have masks or keypoints, so their boxes will not be moved.")
-    if not len(aligned.detections):
-        raise InputError(f"{detections} gives no detections on these images, so there is nothing to learn.")
+    if not len(given):
+        raise InputError(f"{specs[0]} gives no detections on these images, so there is nothing to learn.")
 
-    truth, convention = with_cap(aligned.truth, max_dets), aligned.convention
-    classes = ClassSubset.labelled(truth, len(aligned.detections))
-    rows = ranked(classes.select(aligned.detections))
+    truth, convention = (
+        with_cap(truth, max_dets),
+        output_convention([each.aligned.convention for each in inputs]),
+    )
+    classes = ClassSubset.labelled(truth, len(given))
+    rows = ranked(classes.select(given))
     if not len(rows):
-        raise InputError(f"No class of {detections} has a label in {gt}, so there is nothing to learn.")
-    _say_unrefined(aligned.detections, classes, truth)
+        raise InputError(f"No class of {specs[0]} has a label in {gt}, so there is nothing to learn.")
+    _say_unrefined(given, classes, truth)
     truth = with_groups(truth, groups, None if groups else twins(rows, len(truth.images)))
-    own_truth = classes.select_truth(aligned.in_file_coordinates(truth))
+    own_truth = classes.select_truth(first.in_file_coordinates(truth))
     known = known_graphs(truth.classes.names, KINDS if network else ["cooccurrence"], given_graphs)
-    unnamed = [n for n, c in enumerate(classes.kept) if convention.class_ids[c] is None]
-    steps = pipeline.steps(1, aligned.fixed_boxes, unnamed)
     known = {kind: graph.subgraph(classes.kept) for kind, graph in known.items()}
-    validator = CrossValidator(own_truth, rows, steps, known, seed=seed)
+    unnamed = [n for n, c in enumerate(classes.kept) if convention.class_ids[c] is None]
+    steps = pipeline.steps(len(inputs), fixed_boxes, unnamed)
+    alone = [
+        (each.name, Scored.of(truth, each.aligned.in_pixels(each.aligned.detections)).ap)
+        for each in inputs
+        if len(inputs) > 1
+    ]
+    main = int(np.argmax([ap for _, ap in alone] or [0]))
+    validator = CrossValidator(own_truth, rows, steps, known, seed=seed, main_source=main)
     if network:
         from odgcn_cli.refiner.pixels.source import Pixels, one_thread_each
 
@@ -132,34 +137,39 @@ def train(
             network, folder, truth.images, rows, unit_boxes, own_truth, convention.resize
         )
         with one_thread_each():
-            fitted = fit_model(replace(validator, pixels=features), classes, pipeline)
+            fitted = fit_model(replace(validator, pixels=features), classes, pipeline, alone)
     else:
-        fitted = fit_model(validator, classes, pipeline)
+        fitted = fit_model(validator, classes, pipeline, alone)
 
-    summary = summarize(
-        truth,
-        aligned.in_pixels(aligned.detections),
-        aligned.in_pixels(classes.restore(fitted.held_out, aligned.detections)),
-        validated=fitted.validated,
-        threshold=threshold,
-        seed=seed,
-    )
-    model, before = fitted.model, summary.sides[0].scored
-    after = summary.sides[1].scored if model.chain.stages else before
-    judged = after[~after.matches.ignored[:, 0] & (classes.position[after.detections.label] >= 0)]
-    looks = any(stage.needs_pixels for chain in model.chains for stage in chain.stages)
-    stored = Stored(
+    baseline = given.of_source(main)
+    sides = map(first.in_pixels, (baseline, classes.restore(fitted.held_out, baseline)))
+    summary = summarize(truth, *sides, validated=fitted.validated, threshold=threshold, seed=seed)
+    looks = any(stage.needs_pixels for chain in fitted.model.chains for stage in chain.stages)
+    stored = _stored(fitted.model, inputs, summary, network.spec if network and looks else None)
+    if stored.mixes_coordinates and not stored.image_size:
+        log.warning(
+            "Only some of the sources have boxes in pixels, so `refine` will need --images for their sizes."
+        )
+    return Training(Refiner(stored), summary)
+
+
+def _stored(model: Model, inputs: Sequence[Input], summary: Summary, backbone: BackboneSpec | None) -> Stored:
+    before = summary.sides[0].scored
+    after, images = summary.sides[1].scored if model.chain.stages else before, before.truth.images
+    judged = after[~after.matches.ignored[:, 0] & (model.classes.position[after.detections.label] >= 0)]
+    width, height = images.sizes[0].tolist()
+    rows = [each.aligned.detections for each in inputs]
+    return Stored(
         model=model,
-        classes=truth.classes,
-        convention=convention,
-        score_percentiles=percentiles(aligned.detections.score),
-        score_spread=usual_distance(aligned.detections, truth.images.groups),
+        classes=before.truth.classes,
+        sources=described(inputs, images.groups),
         thresholds=fit_threshold_map(before, after),
         calibration=ScoreMap.calibrating(judged.detections.score, judged.right) if len(judged) else None,
-        detector=settings,
-        backbone=network.spec if network and looks else None,
+        backbone=backbone,
+        image_size=(width, height) if (images.sizes == images.sizes[0]).all() else None,
+        training_images=len(images),
+        signature_variance=signature_variance(rows, images.groups) if len(rows) > 1 else np.empty(0),
     )
-    return Training(Refiner(stored), summary)
 
 
 def _say_unrefined(detections: Detections, classes: ClassSubset, truth: GroundTruth) -> None:

@@ -18,11 +18,12 @@ def run(
     ] = Path("odgcn-demo"),
     seed: Annotated[int, Option(metavar="N", min=0, max=2**30, help="Seeds the data and the training.")] = 0,
 ) -> None:
-    """Train, refine and report on simulated data."""
+    """Train, refine, report and fuse on simulated data."""
     model, refined, report = (
         output / f"simulated{name}" for name in (".odgcn", "-new-refined.json", "-report.html")
     )
-    check_outputs([model, refined, report], [])
+    fusion = output / "simulated-fusion.odgcn"
+    check_outputs([model, refined, report, fusion], [])
 
     from odgcn_cli import evaluate, train
     from odgcn_cli.simulated import write_simulated
@@ -44,3 +45,9 @@ def run(
     step("eval", new_detections, refined, "--gt", new_truth, "--threshold", 0.5, "--html", report)
     summary = evaluate(new_detections, refined, gt=new_truth, threshold=0.5)
     present(summary, html=report, title="300 new simulated images", note=NOTE)
+
+    both = [detections, write_simulated(output, "train", 600, seed, second=True)[1]]
+    step("train", *both, "--gt", truth, "-o", fusion, "--seed", seed)
+    training = train(both, gt=truth, seed=seed)
+    training.refiner.save(fusion)
+    present(training.summary, title="Fusing two simulated detectors", note=NOTE)

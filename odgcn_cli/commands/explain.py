@@ -46,7 +46,7 @@ def run(
         if photograph is None:
             raise InputError(f"There is no single image {traced.name!r} in {images}.")
         output = output or Path(f"{photograph.stem}.explained.png")
-        check_outputs([output], [detections, model, photograph], pictures=True)
+        check_outputs([output], [*detections, model, photograph], pictures=True)
         with replacing(output) as scratch:
             explanation.picture(open_image(photograph), shown, names, refiner.convention).save(scratch)
         log.info("The picture is in %s.", output)

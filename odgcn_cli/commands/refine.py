@@ -11,7 +11,7 @@ from odgcn_cli.commands.presenting import Calibrated
 from odgcn_cli.runtime.outputs import check_outputs
 
 Detections = Annotated[
-    Path, Argument(metavar="DETS", help="The detector's results, written as for training.")
+    list[Path], Argument(metavar="DETS...", help="Each source's results, written as for training.")
 ]
 ModelFile = Annotated[Path, Option("--model", metavar="FILE", help="A refiner from `odgcn train`.")]
 
@@ -37,7 +37,7 @@ def run(
     device: Device = None,
 ) -> None:
     """Write better detections. Needs no ground truth."""
-    check_outputs([output], [detections, model])
+    check_outputs([output], [*detections, model])
 
     from odgcn_cli import load
 

@@ -15,8 +15,8 @@ log = logging.getLogger(__name__)
 
 def run(
     detections: Annotated[
-        str,
-        Argument(metavar="DETS", help="The detector's results, or a detector to run (see `odgcn detect`)."),
+        list[str],
+        Argument(metavar="DETS...", help="A detector's results, or a detector to run. Several are fused."),
     ],
     gt: reading_options.Truth,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The model to write.")],
@@ -88,14 +88,15 @@ def run(
     scores: reading_options.Scores = None,
     covered_only: reading_options.CoveredOnly = False,
 ) -> None:
-    """Fit a refiner to one detector, and report its gain on held-out images.
+    """Fit a refiner to one detector or several, and report its gain on held-out images.
 
     Use labelled images that the detector was not trained on, such as your validation set.
     """
     from odgcn_cli import Overrides, Stated, train
+    from odgcn_cli.alignment.source_order import distinct_names
     from odgcn_cli.detectors.specs import weights_file
 
-    check_outputs([output, json, html, csv], [weights_file(detections), gt, *(graph or [])])
+    check_outputs([output, json, html, csv], [*map(weights_file, detections), gt, *(graph or [])])
     training = train(
         detections,
         gt=gt,
@@ -113,13 +114,15 @@ def run(
         backbone=backbone,
         backbone_size=backbone_size,
         modules=parse_modules(modules),
-        detector=Overrides(floor, max_boxes, size, detector_iou, nms_free, reading_options.listed(class_names)),
+        detector=Overrides(
+            floor, max_boxes, size, detector_iou, nms_free, reading_options.listed(class_names)
+        ),
         device=device,
         threshold=threshold,
         max_dets=max_dets,
         seed=seed,
     )
     training.refiner.save(output)
-    title = Path(detections).name
+    title = " + ".join(distinct_names(detections))
     presenting.present(training.summary, json=json, html=html, csv=csv, images=images, title=title)
     log.info("The model is in %s.", output)

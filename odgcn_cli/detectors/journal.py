@@ -84,13 +84,13 @@ def open_journal(path: Path | None, settings: DetectorSettings) -> Iterator[Jour
 
 
 @contextmanager
-def resumable(output: Path, leads: bool = True) -> Iterator[Path | None]:
+def resumable(output: Path, leads: bool = True, source: int = 0) -> Iterator[Path | None]:
     """The path for the journal of the run that makes `output`. It is removed if the block succeeds."""
     # Only the leading process has one, and nothing can lie beside /dev/stdout or a pipe.
     if not leads or output.is_relative_to("/dev") or output.is_fifo():
         yield None
         return
-    path = output.with_name(f"{output.name}.partial")
+    path = output.with_name(f"{output.name}.partial{source or ''}")
     try:
         yield path
     except KeyboardInterrupt:

@@ -52,10 +52,9 @@ class DetectorRun:
                 for image, path in enumerate(paths[first : first + IMAGES_A_CHUNK], first)
                 if path and (kept := self._journal.get(self._stamps[path]))
             ]
-            if parts:
-                chunk = Detections.join(parts)
-                boxes += int(np.count_nonzero(chunk.label >= 0))
-                yield replace(chunk, row=np.arange(len(chunk)))
+            chunk = Detections.join(parts or [Detections.of([], [], [], [], *np.empty((2, 0, TOP_CLASSES)))])
+            boxes += int(np.count_nonzero(chunk.label >= 0))
+            yield replace(chunk, row=np.arange(len(chunk)))
         real, labelled = self.images.sizes, self.files.images.sizes
         if len(resized := np.flatnonzero((abs(real - labelled) > 1).any(axis=1))):
             log.warning(

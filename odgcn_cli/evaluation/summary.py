@@ -38,6 +38,18 @@ class StageShare(msgspec.Struct, frozen=True):
     purpose: str = ""
 
 
+class SourceFigures(msgspec.Struct, frozen=True):
+    name: str
+    AP: float  # alone
+    worth: float  # the AP that fusing would lose without it
+    best: bool  # the one that `before` is
+
+
+class Fusion(msgspec.Struct, frozen=True):
+    sources: tuple[SourceFigures, ...]
+    wbf: float  # the AP of Weighted Boxes Fusion, with its defaults
+
+
 @dataclass(frozen=True)
 class Validated:
     """What cross-validation adds to a report."""
@@ -45,6 +57,7 @@ class Validated:
     stages: tuple[StageShare, ...]
     gain_draws: Floats  # over resampled images and repeated fits
     upside: float  # the share by which the saved model, fitted on more images, may beat the measured ones
+    fusion: Fusion | None = None
 
 
 class ClassFigures(msgspec.Struct, frozen=True):
@@ -68,6 +81,7 @@ class Summary:
     verdict: Verdict | None
     held_out: bool
     stages: tuple[StageShare, ...]
+    fusion: Fusion | None
     deployment: Deployment | None  # at the threshold that was asked for
     scores_rank: bool  # False if the original scores are all equal, or no better than shuffled
     protocol: Literal["COCO", "LVIS"]
@@ -97,6 +111,7 @@ class Summary:
             "verdict": self.verdict,
             "held_out": self.held_out,
             "stages": self.stages or None,
+            "fusion": self.fusion,
             "threshold": self.deployment,
             "scores_rank": self.scores_rank,
             "protocol": self.protocol,
@@ -159,6 +174,7 @@ def summarize(
         verdict=_verdict(gain, before, new.scored.detections, groups) if gain and new else None,
         held_out=held_out or validated is not None,
         stages=validated.stages if validated else (),
+        fusion=validated.fusion if validated else None,
         deployment=deployments(old.scored, new.scored if new else None, asked, seed)[0] if asked else None,
         scores_rank=_scores_rank(old.scored),
         protocol="LVIS" if truth.federated else "COCO",

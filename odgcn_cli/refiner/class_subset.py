@@ -76,8 +76,13 @@ class ClassSubset(msgspec.Struct, frozen=True, dict=True):
         out = replace(refined.bare(), label=self.kept[refined.label])
         if len(passed):
             # The stages did not see those rows, so an image may now have too many: its weakest rows go.
+            images = np.union1d(given.image, out.image)
+            counts, own = (
+                np.bincount(np.searchsorted(images, each.image), minlength=len(images))
+                for each in (given, out)
+            )
+            room = room_for(np.maximum(counts, own) if refined.source.any() or given.source.any() else counts)
             out = Detections.join([passed, out])
-            images, counts = np.unique(given.image, return_counts=True)
             place = rank_within(out.image, np.where(np.arange(len(out)) < len(passed), np.inf, out.score))
-            out = out[place < room_for(counts)[np.searchsorted(images, out.image)]]
+            out = out[place < room[np.searchsorted(images, out.image)]]
         return out[np.argsort(out.row, kind="stable")]

@@ -127,7 +127,10 @@ def _search(
         mine, best_fit, best = rows[starts[i] : min(starts[i + 1], starts[i] + SEARCHED)], 0.0, -1
         for row in mine:
             key = _key(np.float64(row[5]), np.float64(_corner_sum(row)))
-            n = np.searchsorted(keys, key - 4 * BOX_TOLERANCE)
+            n, high = 0, len(keys)
+            while n < high:  # np.searchsorted would make loading this kernel import scipy
+                middle = (n + high) >> 1
+                n, high = (middle + 1, high) if keys[middle] < key - 4 * BOX_TOLERANCE else (n, middle)
             while n < len(keys) and keys[n] <= key + 4 * BOX_TOLERANCE:
                 j, lead = divmod(order[n], LEADS)
                 n += 1

@@ -1,5 +1,6 @@
 """From rows and their labels to a model, and to its held-out output."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,8 @@ from odgcn_cli.refiner.class_subset import ClassSubset
 from odgcn_cli.refiner.fingerprints import Fingerprints
 from odgcn_cli.refiner.model import Model
 from odgcn_cli.refiner.pipeline import Pipeline
+from odgcn_cli.refiner.stage import Stage, Step
+from odgcn_cli.refiner.validation.ablation import ablate
 from odgcn_cli.refiner.validation.cross_validation import CrossValidator
 from odgcn_cli.structures import Detections, Floats
 
@@ -27,8 +30,13 @@ class Fitted:
     validated: Validated
 
 
-def fit_model(validator: CrossValidator, classes: ClassSubset, pipeline: Pipeline) -> Fitted:
-    """The validator's rows and labels are of `classes` alone."""
+def fit_model(
+    validator: CrossValidator,
+    classes: ClassSubset,
+    pipeline: Pipeline,
+    alone: Sequence[tuple[str, float]] = (),
+) -> Fitted:
+    """The validator's rows and labels are of `classes` alone. `alone` has each source's name and AP."""
     truth, known = validator.truth, validator.detections
     validation = validator.run(1 if validator.pixels else None)  # those fits are slow
     chain, repeat, draws = validation.chain, validation.repeat, validation.gain_draws
@@ -40,17 +48,25 @@ def fit_model(validator: CrossValidator, classes: ClassSubset, pipeline: Pipelin
         chain=chain,
         fold_chains=chains,
         fingerprints=Fingerprints.of(known, truth.images.groups, repeat.fold),
+        main_source=validator.main_source,
         scores_only=pipeline.scores_only,
         uses_sizes=known.image_sizes is not None,
         extra={name: column.shape[1:] for name, column in known.extra.items()},
     )
-    saved = {type(stage) for stage in chain.stages}
-    shares = tuple(
-        StageShare(step.kind.name(), share if step.kind in saved else None, step.kind.purpose)
-        for step, share in zip(validator.steps, repeat.shares, strict=True)
-    )
+    shares = _shares(validator.steps, repeat.shares, {type(stage) for stage in chain.stages})
+    fusion = ablate(validator, repeat, alone) if len(alone) > 1 else None
     upside = float(np.interp(np.log(truth.class_counts().sum()), np.log(OBJECTS), UPSIDE))
-    return Fitted(model, repeat.held_out, Validated(shares, draws, upside))
+    return Fitted(model, repeat.held_out, Validated(shares, draws, upside, fusion))
+
+
+def _shares(steps: Sequence[Step], gains: Sequence[float], saved: set[type[Stage]]) -> tuple[StageShare, ...]:
+    """The little that some folds gain from a stage which was not saved counts for the next one that was."""
+    kept = [n for n, step in enumerate(steps) if step.kind in saved]
+    totals = np.append(np.cumsum(gains)[kept[:-1]], sum(gains))
+    share = dict(zip(kept, np.diff(totals, prepend=0).tolist(), strict=False))
+    return tuple(
+        StageShare(step.kind.name(), share.get(n), step.kind.purpose) for n, step in enumerate(steps)
+    )
 
 
 def _worth_using(gain: float, draws: Floats) -> bool:

@@ -19,7 +19,9 @@ def migrate(stored: Data, version: int) -> Data:
 def _from_version_1(stored: Data) -> None:
     """It refined every class, kept scores on a scale of its own, and knew no image sizes."""
     model, classes = stored["model"], len(stored["classes"]["ids"])
-    stored["convention"] = stored.pop("reading")
+    source = {key: stored.pop(key) for key in ("score_percentiles", "detector")}
+    source |= {"name": "", "convention": stored.pop("reading"), "score_spread": 0.1, "signature": np.empty(0)}
+    stored["sources"] = [source]
     model["classes"] = {"count": classes, "kept": np.arange(classes, dtype=np.int64)}
     for chain in (model["chain"], *model["fold_chains"]):
         chain["priors"]["image_sides"] = (np.empty(0), np.empty(0))

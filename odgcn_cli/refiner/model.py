@@ -33,9 +33,8 @@ class Model(msgspec.Struct, frozen=True):
     fingerprints: Fingerprints
     scores_only: bool
     uses_sizes: bool = False  # it was fitted on input that gave its images' sizes
-    extra: dict[
-        str, tuple[int, ...]
-    ] = {}  # the input's extra columns in training, and the shape of one row's
+    extra: dict[str, tuple[int, ...]] = {}  # the input's extra columns, and the shape of one row's
+    main_source: int = 0  # the best alone
 
     def __post_init__(self) -> None:
         if not ((self.fingerprints.fold >= 0) & (self.fingerprints.fold < len(self.fold_chains))).all():
@@ -50,22 +49,20 @@ class Model(msgspec.Struct, frozen=True):
 
     def prepared(self, detections: Detections) -> Detections:
         """The rows that the stages take, ranked, with the columns that they had in training."""
-        rows = ranked(self.classes.select(detections))
-        absent = {name: np.zeros((len(rows), *shape), np.float32) for name, shape in self.extra.items()}
-        extra = {name: rows.extra.get(name, zeros) for name, zeros in absent.items()}
-        return replace(rows, extra=extra, image_sizes=rows.image_sizes if self.uses_sizes else None)
+        rows = ranked(self.classes.select(detections)).with_extra(self.extra)
+        return rows if self.uses_sizes or rows.image_sizes is None else replace(rows, image_sizes=None)
 
     def refine(self, detections: Detections, pixels: "Pixels | None" = None) -> Refined:
         """A few whole images. Rows of other classes than the model's, such as -1, come back as they are."""
-        rows = self.prepared(detections)
-        if not len(rows):
-            return Refined(detections, 0)
+        rows, main = self.prepared(detections), detections.of_source(self.main_source)
+        if not (len(rows) and self.chain.stages):
+            return Refined(main, 0)
         fold = self.fingerprints.folds_of(rows)
         if not (fold >= 0).any():
-            return Refined(self.classes.restore(self.chain.apply(rows, pixels), detections), 0)
+            return Refined(self.classes.restore(self.chain.apply(rows, pixels), main), 0)
         parts = [self.chains[k].apply(rows[fold == k], pixels).bare() for k in np.unique(fold)]
         familiar = len(np.unique(rows.image[fold >= 0]))
-        return Refined(self.classes.restore(Detections.join(parts), detections), familiar)
+        return Refined(self.classes.restore(Detections.join(parts), main), familiar)
 
     def refine_all(self, detections: Detections, pixels: "Pixels | None" = None) -> Iterator[Refined]:
         """Any number of images, a block at a time. Rows stay in order if their images' rows lie together."""

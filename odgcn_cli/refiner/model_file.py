@@ -2,6 +2,9 @@
 
 import struct
 import zlib
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +20,7 @@ from odgcn_cli.refiner.model import Model
 from odgcn_cli.refiner.pixels.spec import BackboneSpec
 from odgcn_cli.refiner.score_scale import ScoreMap
 from odgcn_cli.runtime.outputs import replacing
-from odgcn_cli.structures import Classes
+from odgcn_cli.structures import Classes, Floats
 
 SIGNATURE = b"\x89ODGCN\r\n"
 VERSION = 2
@@ -25,22 +28,62 @@ HEADER = struct.Struct("<8sII")  # signature, version, CRC-32 of the rest
 DTYPES = ("|b1", "|i1", "<i4", "<i8", "<f2", "<f4", "<f8")
 
 
-class Stored(msgspec.Struct, frozen=True, kw_only=True):
+class Source(msgspec.Struct, frozen=True, kw_only=True):
+    """A file or detector that the model was trained on."""
+
+    name: str
+    convention: FileConvention
+    detector: DetectorSettings | None = None
+    score_percentiles: tuple[float, ...]  # of its training rows, 0 to 100
+    score_spread: float  # how far the scores of two halves of the training images lay apart
+    signature: Floats  # tells it from the other sources
+    image_rule: str | None = "id"  # joins its images to the first source's; None if no rule did
+
+
+class Stored(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     """All that `refine` needs."""
 
     model: Model
     classes: Classes
-    convention: FileConvention
-    score_percentiles: tuple[float, ...]  # of the training rows, 0 to 100
-    score_spread: float = 0.1  # how far the scores of two halves of the training images lay apart
+    sources: tuple[Source, ...]
     thresholds: ThresholdMap
     calibration: ScoreMap | None = None  # from refined scores to probabilities
-    detector: DetectorSettings | None = None
     backbone: BackboneSpec | None = None  # None unless a stage looks at the images
+    image_size: tuple[float, float] | None = None  # if every training image had the same
+    training_images: int = 1
+    signature_variance: Floats = msgspec.field(default_factory=lambda: np.empty(0))  # with several sources
 
     def __post_init__(self) -> None:
-        if not len(self.classes) == len(self.convention.class_ids) == self.model.classes.count:
+        counts = {len(source.convention.class_ids) for source in self.sources}
+        if {len(self.classes), self.model.classes.count} != counts or len(counts) != 1:
             raise ValueError("the parts disagree on the number of classes")
+
+    @property
+    def fuses(self) -> bool:
+        return len(self.sources) > 1
+
+    @cached_property
+    def convention(self) -> FileConvention:
+        return output_convention([source.convention for source in self.sources])
+
+    @property
+    def mixes_coordinates(self) -> bool:
+        """Whether the sources' boxes can be compared only through the images' sizes."""
+        return (
+            len({(source.convention.in_unit_square, source.convention.resize) for source in self.sources}) > 1
+        )
+
+
+def output_convention(conventions: Sequence[FileConvention]) -> FileConvention:
+    """The first source's, with a free id for each class that only the others have."""
+    first, *others = conventions
+    ids, taken = list(first.class_ids), {*first.class_ids, *first.other_ids}
+    for c, id_ in enumerate(ids):
+        theirs = [other.class_ids[c] for other in others if other.class_ids[c] is not None]
+        if id_ is None and theirs:
+            ids[c] = next(each for each in chain(theirs, count(len(taken))) if each not in taken)
+            taken.add(ids[c])
+    return msgspec.structs.replace(first, class_ids=tuple(ids))
 
 
 def write_model(path: Path, stored: Stored) -> None:

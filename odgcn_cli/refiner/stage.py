@@ -55,6 +55,7 @@ class Stage(msgspec.Struct, frozen=True, dict=True, tag_field="stage", tag=str.l
     needs_calibration: ClassVar[bool] = False  # it takes scores to be match rates
     calibrates: ClassVar[bool] = False
     adds_rows: ClassVar[bool] = False
+    merges_rows: ClassVar[bool] = False
 
     @classmethod
     def name(cls) -> str:

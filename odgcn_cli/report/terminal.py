@@ -34,6 +34,9 @@ def show(summary: Summary, title: str | None = None, note: str | None = None) ->
     console.print(_drawn(wording.figures_table(summary)))
     if classes := _classes(summary):
         console.print(_drawn(classes))
+    if summary.fusion:
+        console.print(_drawn(wording.fusion_table(summary, summary.fusion)))
+        say(wording.fusion_note(summary.fusion))
     if summary.stages:
         shares = [[s.name, "not kept" if s.gain is None else signed(s.gain)] for s in summary.stages]
         console.print(_drawn(Table(["Stage", "Share of the AP gain"], shares)))
@@ -68,6 +71,6 @@ def _drawn(table: Table) -> tables.Table:
     for position, name in enumerate(table.header):
         drawn.add_column(name, justify="right" if position else "left", overflow="fold")
     for name, *values in table.rows:
-        colours = [{"+": "green", "-": "red"}.get(value[0], "") for value in values]
+        colours = [{"+": "green", "-": "red"}.get(value[:1], "") for value in values]
         drawn.add_row(Text(printable(name)), *map(Text, values, colours))
     return drawn

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from odgcn_cli.evaluation.deployment import Deployment, OperatingPoint
-from odgcn_cli.evaluation.summary import FEWEST_IMAGES, Summary
+from odgcn_cli.evaluation.summary import FEWEST_IMAGES, Fusion, Summary
 
 Tone = Literal["good", "bad", "neutral"]
+IDLE_SOURCE = 0.001  # of AP
 POINT_HEADER = ["Threshold", "Precision", "Recall", "F1", "FP/image"]
 
 
@@ -110,6 +111,20 @@ def rows_note(summary: Summary) -> str | None:
         f"{signed(summary.gain.at_equal_rows)} AP. The other {signed(extra)} comes from the extra "
         "low-scored rows, which a score threshold would drop."
     )
+
+
+def fusion_table(summary: Summary, fusion: Fusion) -> Table:
+    rows = [[s.name + " (before)" * s.best, points(s.AP), signed(-s.worth)] for s in fusion.sources]
+    rows.append(["Weighted Boxes Fusion, untuned", points(fusion.wbf), ""])
+    rows.append(["odgcn (after)", points(summary.after.AP if summary.after else None), ""])
+    return Table(["Source", "AP", "Fusing without it"], rows)
+
+
+def fusion_note(fusion: Fusion) -> str | None:
+    idle = min(fusion.sources, key=lambda source: source.worth)
+    if idle.worth > IDLE_SOURCE:
+        return None
+    return f"{idle.name} adds next to nothing: you can train again without it, and save its time."
 
 
 def figures_table(summary: Summary) -> Table:

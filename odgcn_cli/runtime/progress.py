@@ -8,7 +8,6 @@ from datetime import timedelta
 from threading import Event, Thread
 from time import monotonic
 
-from rich import progress as bars
 from rich.console import Console
 
 log = logging.getLogger(__name__)
@@ -69,6 +68,8 @@ def _lines(tally: Tally) -> Iterator[Advance]:
 
 @contextmanager
 def _bar(title: str, total: int, console: Console) -> Iterator[Advance]:
+    from rich import progress as bars  # slow to import, and a log needs none of it
+
     columns = (
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),

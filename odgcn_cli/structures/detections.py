@@ -3,7 +3,7 @@
 N: rows. K: class scores kept for a row. I: images.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -59,6 +59,30 @@ class Detections:
         extra = {name: np.concatenate([part.extra[name] for part in parts]) for name in parts[0].extra}
         return cls(**columns, extra=extra, image_sizes=parts[0].image_sizes)
 
+    @classmethod
+    def stack(cls, sources: Sequence[Self]) -> Self:
+        """The rows of several sources, by image, and numbered afresh. A column that one lacks is 0 there."""
+        width = max(rows.alt_label.shape[1] for rows in sources)
+        shapes = {name: column.shape[1:] for rows in sources for name, column in rows.extra.items()}
+        parts = [
+            replace(
+                rows.with_extra(shapes),
+                source=np.full(len(rows), source, np.uint8),
+                alt_label=np.hstack(
+                    [rows.alt_label, np.full((len(rows), width - rows.alt_label.shape[1]), -1)]
+                ),
+                alt_score=np.hstack([rows.alt_score, np.zeros((len(rows), width - rows.alt_score.shape[1]))]),
+            )
+            for source, rows in enumerate(sources)
+        ]
+        joined = cls.join(parts)
+        return replace(joined[np.argsort(joined.image, kind="stable")], row=np.arange(len(joined)))
+
+    def with_extra(self, shapes: Mapping[str, tuple[int, ...]]) -> Self:
+        """With just these extra columns, given as the shape of one row's; those that it lacks are 0."""
+        absent = {n: np.zeros((len(self), *s), np.float32) for n, s in shapes.items() if n not in self.extra}
+        return replace(self, extra={name: (self.extra | absent)[name] for name in shapes})
+
     def __len__(self) -> int:
         return len(self.score)
 
@@ -66,6 +90,9 @@ class Detections:
         columns = {name: getattr(self, name)[rows] for name in COLUMNS}
         extra = {name: column[rows] for name, column in self.extra.items()}
         return type(self)(**columns, extra=extra, image_sizes=self.image_sizes)
+
+    def of_source(self, source: int) -> Self:
+        return self[self.source == source] if source or self.source.any() else self
 
     def bare(self) -> Self:
         """Without the columns that only stages read."""

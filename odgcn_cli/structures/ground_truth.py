@@ -31,6 +31,10 @@ class Images:
     def __post_init__(self) -> None:
         check_shape("sizes", self.sizes, (len(self.ids), 2))
 
+    @classmethod
+    def unsized(cls, ids: tuple[Id, ...], file_names: tuple[str | None, ...]) -> Self:
+        return cls(ids, file_names, np.full((len(ids), 2), np.nan))
+
     def __len__(self) -> int:
         return len(self.ids)
 

@@ -151,7 +151,7 @@ def test_an_input_is_never_the_output(cli, trained):
 def test_explain_ends_where_refine_does(cli, trained, refine, new_rows):
     from odgcn_cli.api.explaining import explain
 
-    stories = explain(odgcn.load(trained.model), trained.new_detections, "7", None).stories
+    stories = explain(odgcn.load(trained.model), [trained.new_detections], "7", None).stories
     expected = sorted(row["score"] for row in refine(new_rows) if row["image_id"] == 7)
     assert sorted(story.last.score for story in stories if story.last) == pytest.approx(expected, rel=1e-5)
 

@@ -35,7 +35,7 @@ def pycocotools_ap(truth, rows):
     labelled = COCO()
     labelled.dataset = {"info": {}} | truth
     labelled.createIndex()
-    evaluation = COCOeval(labelled, labelled.loadRes(rows), "bbox")
+    evaluation = COCOeval(labelled, labelled.loadRes([dict(row) for row in rows]), "bbox")
     evaluation.params.areaRng, evaluation.params.maxDets = evaluation.params.areaRng[:1], [100]
     evaluation.evaluate()
     evaluation.accumulate()
@@ -64,7 +64,7 @@ def test_the_gain_on_a_real_detector_is_what_pycocotools_finds(data, cli, refine
 
 def test_the_stages_shares_add_up(trained):
     shares = {stage.name: stage.gain for stage in trained.summary.stages}
-    assert list(shares) == ["boxes", "rescore", "relabel", "nms"]
+    assert list(shares) == ["boxes", "rescore", "nms", "relabel"]
     assert all(shares[name] > 0 for name in ("boxes", "rescore", "relabel"))
     assert sum(filter(None, shares.values())) == pytest.approx(trained.summary.gain.AP, abs=1e-4)
 
@@ -93,29 +93,23 @@ def test_other_images_with_the_same_ids_are_new(refine, new_rows):
     assert "training set" not in refine.err
 
 
-def assert_no_leak(truth, detections, kinds, pixels=lambda truth: None):
+def assert_no_leak(truth, detections, steps, pixels=lambda truth: None):
     """Spoil one fold's labels: its own held-out rows must stay as they are, and the others' must not."""
 
     def repeat(labels):
-        return (
-            CrossValidator(labels, detections, list(map(Step, kinds)), pixels=pixels(labels))
-            .run(repeats=1)
-            .repeat
-        )
+        return CrossValidator(labels, detections, steps, pixels=pixels(labels)).run(repeats=1).repeat
 
     first = repeat(truth)
     wrong = (first.fold[truth.image] == 0) & (truth.image % 3 == 0)
     second = repeat(replace(truth, label=(truth.label + wrong) % 12))
-    assert all(type(stage) in kinds for stage in first.chains[0].stages) and len(
-        first.chains[0].stages
-    ) == len(kinds)
+    assert [type(stage) for stage in first.chains[0].stages] == [step.kind for step in steps]
     for k, same in ((0, True), (1, False)):
         a, b = (each.held_out[first.fold[each.held_out.image] == k] for each in (first, second))
         assert (np.array_equal(a.score, b.score) and np.array_equal(a.xywh, b.xywh)) == same
 
 
 def test_a_folds_result_does_not_depend_on_its_own_labels(trained):
-    assert_no_leak(*aligned(trained), [Boxes, Rescore, Relabel])
+    assert_no_leak(*aligned(trained), list(map(Step, (Boxes, Rescore, Relabel))))
 
 
 def test_a_measured_loss_is_reported_and_the_model_changes_nothing(

@@ -28,7 +28,11 @@ def test_light_commands_import_nothing_heavy(tmp_path):
 
 def test_the_demo_calls_its_data_simulated(cli, tmp_path):
     outcome = cli("demo", "-o", tmp_path)
-    assert outcome.status == 0 and outcome.out.count("Simulated data") == 2
+    assert (
+        outcome.status == 0
+        and outcome.out.count("Simulated data") == 3
+        and "Weighted Boxes Fusion" in outcome.out
+    )
     assert "Simulated data" in (tmp_path / "simulated-report.html").read_text(encoding="utf-8")
     assert all("simulated" in path.name for path in tmp_path.iterdir())
     model, detections = tmp_path / "simulated.odgcn", tmp_path / "simulated-new-detections.json"

@@ -1,5 +1,6 @@
 import json
 import runpy
+import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -119,6 +120,28 @@ def test_a_missing_backbone_stops_a_run_before_it_detects(
     assert "no_such_model cannot be loaded" in refused(pictures, "--model", model)
     outcome = cli(*training, "--backbone", absent.name)
     assert outcome.status == 2 and "no_such_model cannot be loaded" in outcome.err
+
+
+def test_live_detectors_are_fused_and_detect_runs_them_all(cli, tiny, pictures, tmp_path):
+    (tmp_path / "labels").mkdir()
+    (tmp_path / "data.yaml").write_text(f"val: images\nnames: {NAMES}")
+    for path in pictures.iterdir():
+        (tmp_path / "labels" / f"{path.stem}.txt").write_text(
+            "".join(f"{c} 0.5 0.5 0.5 0.5\n" for c in range(len(NAMES)))
+        )
+    labels, model = ["--gt", tmp_path / "data.yaml"], tmp_path / "m"
+    last = shutil.copy(tiny, tmp_path / "last.pt")
+    assert cli("train", tiny, last, *labels, "--method", "odgcn", "-o", model).status == 0
+    outcome = cli("detect", *labels, "--model", model, "-o", tmp_path / "live.json")
+    assert outcome.status == 0 and outcome.err.count("note: Found") == 2
+    for name in "ab":
+        cli("detect", tiny, *labels, "-o", tmp_path / f"{name}.json")
+    cli("refine", tmp_path / "a.json", tmp_path / "b.json", "--model", model, "-o", tmp_path / "files.json")
+    live, from_files = (
+        [row["score"] for row in json.loads((tmp_path / f"{n}.json").read_text())] for n in ("live", "files")
+    )
+    assert live and live == pytest.approx(from_files)
+    assert "name none" in cli("detect", tiny, pictures, "--model", model, "-o", tmp_path / "x.json").err
 
 
 def test_a_data_set_with_a_latin_1_file_name_trains(cli, tiny, pictures, tmp_path, detect):

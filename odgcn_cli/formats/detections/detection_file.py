@@ -14,7 +14,7 @@ from odgcn_cli.errors import InputError
 from odgcn_cli.formats.detections.fields import Layout
 from odgcn_cli.formats.detections.json_rows import JsonRows
 from odgcn_cli.formats.limits import check_box_count
-from odgcn_cli.structures import Bools, Floats, Id, Ints
+from odgcn_cli.structures import Bools, Floats, Id, Images, Ints
 
 COLUMNS = ("image", "category", "boxes", "score", "alt_category", "alt_score", "fixed_box")
 
@@ -73,6 +73,10 @@ class DetectionFile:
 
     def __len__(self) -> int:
         return len(self.score)
+
+    @property
+    def images(self) -> Images:
+        return Images.unsized(self.image_ids, self.file_names)
 
     @property
     def is_yolo(self) -> bool:

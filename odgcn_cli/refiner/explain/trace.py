@@ -48,7 +48,9 @@ def trace(chain: Chain, detections: Detections, context: Context, names: Sequenc
         for (story, last), heir in zip(alive, heirs, strict=True):
             if heir is None and not stage.adds_rows:  # its class may have changed
                 heir = next((now.pop(key) for key in list(now) if key[0] == story.row), None)
-            if heir != last:
+            if heir is None and stage.merges_rows:
+                story.last = story.first = None  # it lives on in its cluster's row
+            elif heir != last:
                 reasons = (
                     reasons_of.get((story.row, heir.label), []) if heir else _dropped(last, detections, names)
                 )
@@ -63,7 +65,7 @@ def trace(chain: Chain, detections: Detections, context: Context, names: Sequenc
             if story.last:
                 before, story.last = story.last, rescaled[story.row, story.last.label]
                 story.steps.append(Step("scale", before, story.last, ()))
-    return stories
+    return [story for story in stories if story.first or story.last]
 
 
 def _states(detections: Detections) -> list[tuple[int, State]]:

@@ -7,15 +7,17 @@ import numpy as np
 
 from odgcn_cli.structures import Floats
 
-COPY_COSINE = 0.98
+NEAR_COPY_COSINE, COPY_COSINE = 0.98, 0.999
 SCORE_PRIOR, BOX_PRIOR = 400.0, 8.0  # in confident matches; and in units of the loss
 BOX_STEPS, BOX_RATE = 40, 0.3
 
 
 def originality(score: Floats) -> Floats:
-    """(S,) from (M, S) scores: 1 for a source, and a share of that for each of its near-copies."""
+    """(S,) from (M, S) scores: 1 for a source, 0 for a later copy of one, and a share for near-copies."""
     unit = score / (np.linalg.norm(score, axis=0) + 1e-12)
-    return 1 / np.maximum((unit.T @ unit > COPY_COSINE).sum(axis=1), 1)
+    cosine = unit.T @ unit
+    original = ~np.tril(cosine > COPY_COSINE, -1).any(axis=1)
+    return original / np.maximum(((cosine > NEAR_COPY_COSINE) & original).sum(axis=1), 1)
 
 
 def score_weights(score: Floats, target: Floats, weight: Floats, prior: Floats) -> Floats:

@@ -8,7 +8,7 @@ N: rows. M: clusters. S: sources. C: classes.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 import numpy as np
@@ -60,6 +60,7 @@ class Clusters:
 class Fuse(Stage, frozen=True):
     purpose = "merges the sources' boxes"
     calibrates = True
+    merges_rows = True
 
     usual_size: float  # the log of an object's area
     lines: Floats  # (S, 3) calibrate each source: slopes in log-odds and in size, and an intercept
@@ -87,9 +88,11 @@ class Fuse(Stage, frozen=True):
         knows = (expected > 0) | (expected.max(axis=0) < SURE_CLASS)
         prior = worth * (worth >= USELESS * worth.max()) + 1e-9 * (worth == worth.max())
         stage = cls(usual, lines, bias, knows.T.copy(), prior, np.zeros((sources, 2)), 1.0, (1.0, 0.0), ())
-        clusters, used = stage._clusters(given), prior > 0
+        clusters = stage._clusters(given)
         share = originality(clusters.score)
         prior = np.sqrt(prior) * share
+        used, stage = prior > 0, msgspec.structs.replace(stage, weight=prior)
+        clusters = clusters if share.all() else stage._clusters(given)
 
         target, overlap = nearest(objects, clusters.fused)
         shared = (overlap > 0.5) & ((clusters.member >= 0).sum(axis=1) > 1)
@@ -100,9 +103,9 @@ class Fuse(Stage, frozen=True):
         log_score = np.where(member >= 0, np.log(clusters.score[rows] + 1e-9), np.nan)
         size = _size(clusters.fused.xywh[rows], usual)
         box_weight, power = box_weights(
-            log_score, size, error * (member >= 0)[..., None], share, TYPICAL_ERROR
+            log_score, size, error * (member >= 0)[..., None], share + 1e-9, TYPICAL_ERROR
         )
-        stage = msgspec.structs.replace(stage, box_weight=box_weight, box_power=power, weight=prior)
+        stage = msgspec.structs.replace(stage, box_weight=box_weight, box_power=power)
 
         clusters = stage._clusters(given)
         fused = replace(clusters.fused, score=stage._mean(clusters))
@@ -170,7 +173,7 @@ class Fuse(Stage, frozen=True):
         return Clusters(rows, member, np.append(score, 0)[member], fused)
 
     def _presence(self, clusters: Clusters) -> Floats:
-        """(M, S) how far each source's word counts. Silence on a busy image means that it was not run there."""
+        """(M, S) how far each source's word counts. Silence on a busy image means that it was not run."""
         rows, sources = clusters.rows, len(self.weight)
         images, slot = np.unique(rows.image, return_inverse=True)
         mass = np.bincount(slot * sources + rows.source, rows.score + 1e-9, len(images) * sources)
@@ -224,7 +227,7 @@ def _size(xywh: Floats, usual: float) -> Floats:
     return ((np.log(xywh[:, 2] * xywh[:, 3] + 1e-12) - usual) / 2).clip(-2.5, 2.5)
 
 
-def _alone(truth: GroundTruth, rows: Detections, usual_size: float) -> tuple[Floats, Floats, float, Floats]:
+def _alone(truth: GroundTruth, rows: Detections, usual_size: float) -> tuple[Floats, Floats, float, Any]:
     """One source's line, bias and worth, and the matches that it expects in each class."""
     rate, counts = match_rate(truth, rows)
     if not rate.any():

@@ -64,7 +64,7 @@ class CrossValidator:
         repeats = repeats or int(np.clip(REPEATED_IMAGES // (groups.max() + 1), 1, MOST_REPEATS))
         repeats = min(repeats, max(MOST_ROWS // len(self.detections), 1))
         folds = [assign_folds(groups, self.detections, seed * MOST_REPEATS + n) for n in range(repeats)]
-        weights, baseline = resample(groups, seed=seed), self._main(self.detections)
+        weights, baseline = resample(groups, seed=seed), self.detections.of_source(self.main_source)
         with ThreadPoolExecutor(os.cpu_count()) as pool, progress("Training", FOLDS * repeats + 1) as advance:
             final = pool.submit(self.fit, np.ones(len(groups), bool), transform_last=True)
             fits = [[pool.submit(self._hold_out, fold == k) for k in range(FOLDS)] for fold in folds]
@@ -97,7 +97,10 @@ class CrossValidator:
         # The chain is surer of its own images than of new ones, and the folds' chains, with less data, are
         # less sure. The scores of new images lie between.
         chain, given, seen = final.result()
-        scores = (np.append(baseline.score, self._main(given).score), np.append(typical.unscaled, seen.score))
+        scores = (
+            np.append(baseline.score, given.of_source(self.main_source).score),
+            np.append(typical.unscaled, seen.score),
+        )
         chain = chain.on_scale_of(*scores)
         return Validation(chain, typical, np.concatenate([result.gain_draws for result in results]))
 
@@ -125,14 +128,11 @@ class CrossValidator:
                     detections = run(transform, detections, context)
         return Chain(context.priors, tuple(stages)), given, detections
 
-    def _main(self, detections: Detections) -> Detections:
-        return detections[detections.source == self.main_source] if detections.source.any() else detections
-
     def _hold_out(self, images: Bools) -> tuple[Chain, list[Detections], Floats]:
         """The chain of the other images, these images' rows after each step, and their last scores."""
         chain = self.fit(~images)[0]
         detections = self.detections[images[self.detections.image]]
-        given = self._main(detections)
+        given = detections.of_source(self.main_source)
         context, stages, outputs = Context(chain.priors, self.pixels), {type(s): s for s in chain.stages}, []
         for step in self.steps:
             if step.kind in stages:

@@ -18,6 +18,7 @@ from odgcn_cli.refiner.pixels.cache import GridCache
 from odgcn_cli.refiner.pixels.regions import describe
 from odgcn_cli.refiner.pixels.source import Pixels, one_thread_each
 from odgcn_cli.refiner.pixels.spec import BackboneSpec
+from odgcn_cli.refiner.stage import Step
 from odgcn_cli.refiner.stages.hkrm import HKRM
 from odgcn_cli.refiner.stages.rescore import Rescore
 from odgcn_cli.simulated import HEIGHT, WIDTH, write_simulated
@@ -84,7 +85,7 @@ def test_a_folds_pixel_result_does_not_depend_on_its_own_labels(seen):
         return Pixels.of_files(backbone, folder / "images", truth.images, detections, False, truth)
 
     with one_thread_each():
-        assert_no_leak(both.truth, detections, [HKRM, Rescore], pixels)
+        assert_no_leak(both.truth, detections, [Step(HKRM), Step(Rescore)], pixels)
 
 
 def test_a_frame_is_refined_as_in_a_file(seen, refine):

@@ -1,0 +1,187 @@
+"""Fusing several detectors through the CLI, beside Weighted Boxes Fusion.
+
+python -m benchmarks.fusion [sets] [few] [transfer] [speed]
+
+Every result is cut to its 100 best boxes an image before it is scored.
+"""
+
+import logging
+import random
+import warnings
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from benchmarks import wbf
+from benchmarks.data import (
+    Rows,
+    Truth,
+    arguments,
+    as_coco,
+    files_of,
+    header,
+    image_ids,
+    line,
+    only,
+    read,
+    write,
+)
+from benchmarks.processes import odgcn, python
+from odgcn_cli import Stated, evaluate
+from odgcn_cli.alignment.splits import read_aligned
+from odgcn_cli.structures import Detections
+
+RSNA = [f"rsna-{name}-{seed}" for name in ("frcnn", "yolo11s") for seed in (17, 42, 137)]
+SETS = {
+    "COCO: two SSDs, RetinaNet": ["ssd-resnet50-fpn", "ssd-mobilenet-v1-fpn", "retinanet-r50"],
+    "COCO: YOLOv3, Faster R-CNN, SSD": ["yolov3", "frcnn-inception-v2", "ssd-mobilenet-v1"],
+    "COCO: DETR, YOLO11n": ["detr-r50", "yolo11n"],
+    "VOC: three YOLOs": ["mobilenet-yolo", "yolov2", "tiny-yolo"],
+    "KAIST: three detectors": ["mbnet", "mlpd", "msds-rcnn"],
+    "BCCD: two YOLOv6 runs": ["bccd", "bccd-b"],
+    "RSNA: two models, three seeds": RSNA,
+}
+AS_IS = Stated(boxes="xywh", class_ids="id", image_ids="id", scores="fraction")
+FEW = 100
+
+logging.getLogger("odgcn_cli").setLevel(logging.ERROR)
+warnings.filterwarnings("ignore", module="ensemble_boxes")
+
+
+def load(data: Path, names: list[str], split: str = "val") -> tuple[list[Rows], Truth]:
+    def of_split(path: Path) -> Path:
+        return path.with_name(path.name.replace("val-", f"{split}-"))
+
+    loaded = [
+        as_coco(of_split(files_of(data, name)[0]), of_split(files_of(data, names[0])[1])) for name in names
+    ]
+    return [capped(rows) for rows, *_ in loaded], loaded[0][1]
+
+
+def capped(rows: Rows) -> Rows:
+    by_image = defaultdict(list)
+    for row in rows:
+        by_image[row["image_id"]].append(row)
+    return [row for each in by_image.values() for row in sorted(each, key=lambda row: -row["score"])[:100]]
+
+
+def ap(folder: Path, truth: Truth, rows: Rows) -> float:
+    return (
+        100
+        * evaluate(
+            write(folder / "rows.json", capped(rows)), gt=write(folder / "gt.json", truth), stated=AS_IS
+        ).before.AP
+    )
+
+
+def saved(folder: Path, sources: list[Rows]) -> list[Path]:
+    return [write(folder / f"{n}.json", rows) for n, rows in enumerate(sources)]
+
+
+def fused(folder: Path, training: tuple[list[Rows], Truth], sources: list[Rows]) -> Rows:
+    model, out = folder / "m.odgcn", folder / "out.json"
+    odgcn("train", *saved(folder, training[0]), "--gt", write(folder / "gt.json", training[1]), "-o", model)
+    odgcn("refine", *saved(folder, sources), "--model", model, "-o", out)
+    return read(out)
+
+
+def held_out(data: Path, names: list[str]) -> list[float]:
+    """Refining the training files gives each image its held-out result."""
+    sources, truth = load(data, names)
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        ours = ap(folder, truth, fused(folder, (sources, truth), sources))
+        aligned = [read_aligned(path, folder / "gt.json", stated=AS_IS) for path in saved(folder, sources)]
+        best = wbf.tuned(
+            aligned[0].truth, Detections.stack([each.detections for each in aligned]), len(names)
+        )
+        return [
+            max(ap(folder, truth, rows) for rows in sources),
+            ap(folder, truth, wbf.fuse(sources, best)),
+            ours,
+        ]
+
+
+def from_few(data: Path, names: list[str]) -> list[float]:
+    """Trained on 100 images, or half if there are fewer than 200, and scored on at most 1,500 others."""
+    sources, truth = load(data, names)
+    ids = image_ids(truth)
+    random.Random(0).shuffle(ids)
+    count = min(FEW, len(ids) // 2)
+    seen, (new, labels) = (
+        ([only(rows, truth, part)[0] for rows in sources], only([], truth, part)[1])
+        for part in (ids[:count], ids[count : count + 1500])
+    )
+    with TemporaryDirectory() as scratch:
+        score = partial(ap, Path(scratch), labels)
+        return [
+            max(map(score, new)),
+            score(wbf.fuse(new, wbf.Settings())),
+            score(fused(Path(scratch), seen, new)),
+        ]
+
+
+def table(data: Path, measure: object, peer: str, jobs: int) -> None:
+    header("Set", "Best alone", peer, "odgcn", "Ahead of WBF by")
+    leads = []
+    with ProcessPoolExecutor(jobs) as pool:
+        for title, figures in zip(SETS, pool.map(partial(measure, data), SETS.values()), strict=True):
+            leads.append(figures[2] - figures[1])
+            line(title, *(f"{figure:.2f}" for figure in figures), leads[-1])
+    line("Mean", "", "", "", float(np.mean(leads)))
+
+
+def transfer(data: Path) -> None:
+    sources, truth = load(data, RSNA, "test")
+    with TemporaryDirectory() as scratch:
+        score = partial(ap, Path(scratch), truth)
+        ours = score(fused(Path(scratch), load(data, RSNA), sources))
+        best = max(map(score, sources))
+    print(f"RSNA's test files, fitted on its validation files: {ours:.2f}; best alone {best:.2f}.")
+
+
+def speed(data: Path) -> None:
+    """yolo11n's rows, and two simulated copies of them with noise in the boxes and scores."""
+    (rows, truth), rng = map(read, files_of(data, "yolo11n")), np.random.default_rng(0)
+
+    def noisy() -> Rows:
+        xywh = np.array([row["bbox"] for row in rows])
+        xywh = (xywh + np.tile(xywh[:, 2:], 2) * rng.normal(0, 0.04, xywh.shape)).round(2).tolist()
+        return [
+            row | {"bbox": box, "score": round(row["score"] ** rng.uniform(0.7, 1.4), 5)}
+            for row, box in zip(rows, xywh, strict=True)
+        ]
+
+    sources = [rows, noisy(), noisy()]
+    with TemporaryDirectory() as scratch:
+        folder, seen = Path(scratch), image_ids(truth)[:1000]
+        fused(folder, ([only(each, truth, seen)[0] for each in sources], only([], truth, seen)[1]), sources)
+        paths = saved(folder, sources)
+        ours = odgcn("refine", *paths, "--model", folder / "m.odgcn", "-o", folder / "out.json").seconds
+        theirs = python("-m", "benchmarks.wbf", *paths, folder / "out.json").seconds
+    print(f"Three files of {len(rows):,} rows: ensemble-boxes {theirs:.1f} s, `odgcn refine` {ours:.1f} s.")
+    print(f"That is {theirs / ours:.1f} times as fast.")
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("parts", nargs="*", default=["sets", "few", "transfer", "speed"])
+    parser.add_argument("--jobs", type=int, default=2)
+    options = parser.parse_args()
+    parts = {
+        "sets": partial(table, measure=held_out, peer="WBF, tuned", jobs=options.jobs),
+        "few": partial(table, measure=from_few, peer="WBF, defaults", jobs=options.jobs),
+        "transfer": transfer,
+        "speed": speed,
+    }
+    for name in options.parts:
+        parts[name](options.data)
+        print()
+
+
+if __name__ == "__main__":
+    main()

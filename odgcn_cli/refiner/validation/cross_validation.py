@@ -21,6 +21,7 @@ from odgcn_cli.refiner.chain import Chain, run
 from odgcn_cli.refiner.features.priors import Priors
 from odgcn_cli.refiner.stage import Context, Step, TrainSet
 from odgcn_cli.refiner.validation.folds import FOLDS, assign_folds
+from odgcn_cli.refiner.validation.layouts import novelty
 from odgcn_cli.runtime.progress import progress
 from odgcn_cli.structures import Bools, Detections, Floats, GroundTruth, Ints
 
@@ -111,7 +112,9 @@ class CrossValidator:
             * (1 + int(self.detections.source.max()))
             / np.count_nonzero(images[self.detections.image])
         )
-        images = images & (np.random.default_rng(self.seed).random(len(images)) < share)
+        # Frames that repeat each other would pass for more evidence than they are, so most are left out.
+        chance = min(share, 1) * novelty(self.truth[images[self.truth.image]])
+        images = images & (np.random.default_rng(self.seed).random(len(images)) < chance)
         truth, detections = (
             self.truth[images[self.truth.image]],
             self.detections[images[self.detections.image]],

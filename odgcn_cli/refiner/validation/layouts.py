@@ -75,5 +75,17 @@ class Layouts:
         return np.bincount(pairs.query, pairs.iou, len(box))
 
 
+def novelty(truth: GroundTruth) -> Floats:
+    """(I,) near 0 for an image whose boxes repeat those of the last in its group; 1 for a group's first."""
+    groups, worth = truth.images.groups, np.ones(len(truth.images))
+    order = np.unique(truth.image)
+    order = order[np.argsort(groups[order], kind="stable")]
+    follows = groups[order[1:]] == groups[order[:-1]]
+    if follows.any():
+        previous, image = order[:-1][follows], order[1:][follows]
+        worth[image] = 1 - Layouts(truth).compare(previous, image).kappa.clip(0, 1) ** 2
+    return worth
+
+
 def _soft_match(iou: Floats) -> Floats:
     return np.clip((iou - UNLIKE_IOU) / (ALIKE_IOU - UNLIKE_IOU), 0, 1)

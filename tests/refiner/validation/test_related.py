@@ -11,6 +11,7 @@ from odgcn_cli.alignment.splits import read_aligned
 from odgcn_cli.refiner.chain import ranked
 from odgcn_cli.refiner.fingerprints import Fingerprints, twins
 from odgcn_cli.refiner.validation.folds import assign_folds
+from odgcn_cli.refiner.validation.layouts import novelty
 from odgcn_cli.refiner.validation.related import with_groups
 from odgcn_cli.simulated import simulate
 
@@ -110,3 +111,10 @@ def test_a_fixed_cameras_frames_are_neither_related_nor_mistaken(tmp_path, cars)
     known = Fingerprints.of(detections, groups, np.arange(100))
     assert np.array_equal(known.folds_of(detections), detections.image)
     assert (known.folds_of(ranked(new.detections)) == -1).all()
+
+
+def test_frames_that_repeat_each_other_count_as_few(tmp_path):
+    truth = with_groups(read_aligned(*written(tmp_path, *clips(NAMES["by clip"]))).truth, None)
+    worth = novelty(truth).reshape(30, FRAMES)
+    assert (worth[:, 0] == 1).all() and worth[:, 1:].mean() < 0.15
+    assert (novelty(with_groups(truth, ".*")) == 1).all()

@@ -9,6 +9,7 @@ import logging
 import random
 import warnings
 from collections import defaultdict
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -33,6 +34,7 @@ from benchmarks.data import (
 from benchmarks.processes import odgcn, python
 from odgcn_cli import Stated, evaluate
 from odgcn_cli.alignment.splits import read_aligned
+from odgcn_cli.refiner.validation.related import with_groups
 from odgcn_cli.structures import Detections
 
 RSNA = [f"rsna-{name}-{seed}" for name in ("frcnn", "yolo11s") for seed in (17, 42, 137)]
@@ -47,6 +49,7 @@ SETS = {
 }
 AS_IS = Stated(boxes="xywh", class_ids="id", image_ids="id", scores="fraction")
 FEW = 100
+TUNED = ("WBF, tuned on these images", "Lead", "Lead over WBF tuned on other images")
 
 logging.getLogger("odgcn_cli").setLevel(logging.ERROR)
 warnings.filterwarnings("ignore", module="ensemble_boxes")
@@ -90,20 +93,28 @@ def fused(folder: Path, training: tuple[list[Rows], Truth], sources: list[Rows])
 
 
 def held_out(data: Path, names: list[str]) -> list[float]:
-    """Refining the training files gives each image its held-out result."""
+    """Refining the training files gives each image its held-out result.
+
+    The last figure is the mean lead over thirds of the images, with WBF tuned on the other two thirds.
+    """
     sources, truth = load(data, names)
     with TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        ours = ap(folder, truth, fused(folder, (sources, truth), sources))
+        folder, leads = Path(scratch), []
+        ours = fused(folder, (sources, truth), sources)
         aligned = [read_aligned(path, folder / "gt.json", stated=AS_IS) for path in saved(folder, sources)]
-        best = wbf.tuned(
-            aligned[0].truth, Detections.stack([each.detections for each in aligned]), len(names)
+        labels, rows = (
+            with_groups(aligned[0].truth, None),
+            Detections.stack([each.detections for each in aligned]),
         )
-        return [
-            max(ap(folder, truth, rows) for rows in sources),
-            ap(folder, truth, wbf.fuse(sources, best)),
-            ours,
-        ]
+        for k in range(3):
+            seen = labels.images.groups % 3 != k
+            settings = wbf.tuned(labels[seen[labels.image]], rows[seen[rows.image]], len(names))
+            ids = np.flatnonzero(~seen).tolist()
+            mine, third = only(ours, truth, ids)
+            theirs = wbf.fuse([only(each, truth, ids)[0] for each in sources], settings)
+            leads.append(ap(folder, third, mine) - ap(folder, third, theirs))
+        score, best = partial(ap, folder, truth), wbf.tuned(labels, rows, len(names))
+        return [max(map(score, sources)), score(wbf.fuse(sources, best)), score(ours), float(np.mean(leads))]
 
 
 def from_few(data: Path, names: list[str]) -> list[float]:
@@ -125,14 +136,14 @@ def from_few(data: Path, names: list[str]) -> list[float]:
         ]
 
 
-def table(data: Path, measure: object, peer: str, jobs: int) -> None:
-    header("Set", "Best alone", peer, "odgcn", "Ahead of WBF by")
+def table(data: Path, measure: Callable[..., list[float]], titles: tuple[str, ...], jobs: int) -> None:
+    header("Set", "Best alone", titles[0], "odgcn", *titles[1:])
     leads = []
     with ProcessPoolExecutor(jobs) as pool:
         for title, figures in zip(SETS, pool.map(partial(measure, data), SETS.values()), strict=True):
-            leads.append(figures[2] - figures[1])
-            line(title, *(f"{figure:.2f}" for figure in figures), leads[-1])
-    line("Mean", "", "", "", float(np.mean(leads)))
+            leads.append([figures[2] - figures[1], *figures[3:]])
+            line(title, *(f"{figure:.2f}" for figure in figures[:3]), *leads[-1])
+    line("Mean", "", "", "", *np.mean(leads, axis=0))
 
 
 def transfer(data: Path) -> None:
@@ -173,8 +184,8 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=2)
     options = parser.parse_args()
     parts = {
-        "sets": partial(table, measure=held_out, peer="WBF, tuned", jobs=options.jobs),
-        "few": partial(table, measure=from_few, peer="WBF, defaults", jobs=options.jobs),
+        "sets": partial(table, measure=held_out, titles=TUNED, jobs=options.jobs),
+        "few": partial(table, measure=from_few, titles=("WBF, defaults", "Lead"), jobs=options.jobs),
         "transfer": transfer,
         "speed": speed,
     }

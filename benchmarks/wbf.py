@@ -45,7 +45,7 @@ def fuse(sources: list[Rows], settings: Settings) -> Rows:
 
 
 def tuned(truth: Any, rows: Any, sources: int) -> Settings:
-    """Coordinate search on the very images that are scored.
+    """Coordinate search for the best AP on these rows.
 
     The package would take hours over this, so the search runs on odgcn's own clustering, with its formulas.
     """

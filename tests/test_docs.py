@@ -27,6 +27,7 @@ def files(tmp_path_factory, tiny):
     truth, detections = write_simulated(folder, "train", 40, seed=0)
     truth, detections = truth.rename(folder / "instances.json"), detections.rename(folder / "detections.json")
     shutil.copy(detections, folder / "new.json")
+    write_simulated(folder, "train", 40, seed=0, second=True)[1].rename(folder / "second.json")
     shutil.copy(tiny, folder / "best.pt")
     paint(truth, folder / "images")
     (folder / "labels").mkdir()

@@ -30,7 +30,10 @@ if TYPE_CHECKING:
 
 MOST_REPEATS, REPEATED_IMAGES = 4, 2_000  # a set is dealt as often as it fits into that many images
 MOST_ROWS = 400_000  # that one chain is fitted on; the stages sample from fewer still
+IDLE_GAIN, IDLE_GROUPS = 0.0001, 1_000  # of AP; with that many images, so small a gain can be told from noise
 HIDDEN = 6  # one training image in this many hides its optional columns, so that frames without them work
+
+Output = tuple[Chain, Detections, Floats]  # some stages, what they make of a fold, and its unscaled scores
 
 
 @dataclass(frozen=True)
@@ -75,22 +78,16 @@ class CrossValidator:
             before = Scored.of(self.truth, baseline)
 
             def score(n: int) -> Repeat:
-                chains, outputs, unscaled = zip(*(fit.result() for fit in fits[n]), strict=True)
+                by_step = list(zip(*(fit.result() for fit in fits[n]), strict=True))
                 fits[n].clear()
-                ap, after = [before.ap], before
-                for parts in zip(*outputs, strict=True):
-                    after = Scored.of(self.truth, Detections.join(parts))
-                    ap.append(after.ap)
-                draws = weights[:, n:DRAWS:repeats]
+                ap = [before.ap] + [self._scored(parts).ap for parts in by_step]
+                if self._adds_idle_rows(ap):
+                    by_step[-1], ap[-1] = by_step[-2], ap[-2]
+                after, draws = self._scored(by_step[-1]), weights[:, n:DRAWS:repeats]
+                chains, _, unscaled = zip(*by_step[-1], strict=True)
                 gains = after.resampled_ap(draws) - before.resampled_ap(draws)
-                return Repeat(
-                    folds[n],
-                    chains,
-                    after.detections,
-                    np.concatenate(unscaled),
-                    tuple(np.diff(ap).tolist()),
-                    gains,
-                )
+                shares = tuple(np.diff(ap).tolist())
+                return Repeat(folds[n], chains, after.detections, np.concatenate(unscaled), shares, gains)
 
             results = list(pool.map(score, range(repeats)))
         gains = np.array([sum(result.shares) for result in results])
@@ -98,6 +95,9 @@ class CrossValidator:
         # The chain is surer of its own images than of new ones, and the folds' chains, with less data, are
         # less sure. The scores of new images lie between.
         chain, given, seen = final.result()
+        if self._adds_idle_rows(np.cumsum([0, *typical.shares]).tolist()):
+            chain = Chain(chain.priors, tuple(stage for stage in chain.stages if not stage.adds_rows))
+            seen = seen[np.argsort(-seen.score)[: len(given.of_source(self.main_source))]]
         scores = (
             np.append(baseline.score, given.of_source(self.main_source).score),
             np.append(typical.unscaled, seen.score),
@@ -131,19 +131,27 @@ class CrossValidator:
                     detections = run(transform, detections, context)
         return Chain(context.priors, tuple(stages)), given, detections
 
-    def _hold_out(self, images: Bools) -> tuple[Chain, list[Detections], Floats]:
-        """The chain of the other images, these images' rows after each step, and their last scores."""
-        chain = self.fit(~images)[0]
+    def _hold_out(self, images: Bools) -> list[Output]:
+        """These images after each step, as fitted on the others."""
+        whole = self.fit(~images)[0]
         detections = self.detections[images[self.detections.image]]
-        given = detections.of_source(self.main_source)
-        context, stages, outputs = Context(chain.priors, self.pixels), {type(s): s for s in chain.stages}, []
+        given, stages = detections.of_source(self.main_source), {type(stage): stage for stage in whole.stages}
+        chain, outputs = Chain(whole.priors, ()), []
         for step in self.steps:
-            if step.kind in stages:
-                detections = run(stages[step.kind].apply, detections, context)
-            # Folds are scored together, so each is put on the detector's scale first.
-            chain = chain.on_scale_of(given.score, detections.score)
-            outputs.append(chain.rescaled(detections).bare())
-        return chain, outputs, detections.score
+            if stage := stages.get(step.kind):
+                detections = run(stage.apply, detections, Context(chain.priors, self.pixels))
+                # Folds are scored together, so each is put on the detector's scale first.
+                chain = Chain(chain.priors, (*chain.stages, stage)).on_scale_of(given.score, detections.score)
+            outputs.append((chain, chain.rescaled(detections).bare(), detections.score))
+        return outputs or [(chain, detections.bare(), detections.score)]
+
+    def _scored(self, folds: Sequence[Output]) -> Scored:
+        return Scored.of(self.truth, Detections.join([rows for _, rows, _ in folds]))
+
+    def _adds_idle_rows(self, ap: Sequence[float]) -> bool:
+        """Whether the last step surely costs time and rows for nothing. `ap` is after each step."""
+        sure = len(self.steps) > 1 and self.truth.images.groups.max() >= IDLE_GROUPS
+        return sure and self.steps[-1].kind.adds_rows and ap[-1] - ap[-2] < IDLE_GAIN
 
 
 def _partly_hidden(detections: Detections) -> Detections:

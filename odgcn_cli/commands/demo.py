@@ -26,6 +26,7 @@ def run(
     check_outputs([model, refined, report, fusion], [])
 
     from odgcn_cli import evaluate, train
+    from odgcn_cli.report.usage import Usage
     from odgcn_cli.simulated import write_simulated
 
     def step(*words: object) -> None:
@@ -37,17 +38,21 @@ def run(
     step("train", detections, "--gt", truth, "-o", model, "--seed", seed)
     training = train(detections, gt=truth, seed=seed)
     training.refiner.save(model)
-    present(training.summary, title="Training on 600 simulated images", note=NOTE)
+    usage = Usage.of(training.refiner.stored, model, [str(detections)], training.seconds_a_frame)
+    present(training.summary, title="Training on 600 simulated images", note=NOTE, usage=usage)
 
     step("refine", new_detections, "--model", model, "-o", refined)
     training.refiner.refine_file(new_detections, refined)
 
     step("eval", new_detections, refined, "--gt", new_truth, "--threshold", 0.5, "--html", report)
     summary = evaluate(new_detections, refined, gt=new_truth, threshold=0.5)
-    present(summary, html=report, title="300 new simulated images", note=NOTE)
+    present(
+        summary, html=report, title="300 new simulated images", note=NOTE, compared=(new_detections, refined)
+    )
 
     both = [detections, write_simulated(output, "train", 600, seed, second=True)[1]]
     step("train", *both, "--gt", truth, "-o", fusion, "--seed", seed)
     training = train(both, gt=truth, seed=seed)
     training.refiner.save(fusion)
-    present(training.summary, title="Fusing two simulated detectors", note=NOTE)
+    usage = Usage.of(training.refiner.stored, fusion, list(map(str, both)), training.seconds_a_frame)
+    present(training.summary, title="Fusing two simulated detectors", note=NOTE, usage=usage)

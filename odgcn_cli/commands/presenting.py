@@ -1,6 +1,9 @@
 """The options that shape a report, and the one function that gives it."""
 
 import logging
+import shlex
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,6 +13,7 @@ from odgcn_cli.runtime.outputs import replacing
 
 if TYPE_CHECKING:
     from odgcn_cli.evaluation.summary import Summary
+    from odgcn_cli.report.usage import Usage
 
 log = logging.getLogger(__name__)
 
@@ -75,20 +79,41 @@ def present(
     images: Path | None = None,
     title: str | None = None,
     note: str | None = None,
+    compared: Sequence[Path | None] = (),
+    usage: "Usage | None" = None,
 ) -> None:
-    """Print the report and write its files. `note` is a caveat that stands out, such as "Simulated data"."""
+    """Print the report and write its files.
+
+    `note` is a caveat that stands out, such as "Simulated data". `compared` are the files before and after,
+    and `usage` says how to run a model that was just saved.
+    """
+    from odgcn_cli.alignment.source_order import distinct_names
     from odgcn_cli.report import terminal
+    from odgcn_cli.report.answer import answer
     from odgcn_cli.report.class_csv import class_csv
 
+    paths = [str(path) for path in compared if path]
+    names = distinct_names(paths) if paths else []
+    title, opening = title or " against ".join(names[::-1]), answer(summary, names, usage)
     files: dict[Path, str] = {}
-    more = {}
+    more: dict[str, object] = {}
     if html:
         from odgcn_cli.evaluation.diagnostics import diagnose
         from odgcn_cli.report.page import render
 
         diagnosis = diagnose(summary)
-        files[html] = render(summary, diagnosis, images=images, title=title, note=note)
+        files[html] = render(
+            summary,
+            diagnosis,
+            opening,
+            images=images,
+            title=title,
+            note=note,
+            provenance=_provenance(summary),
+        )
         more["diagnostics"] = diagnosis.numbers
+        if opening.costs:
+            more["error_costs"] = opening.costs
     if json:
         files[json] = summary.to_json(**more)
     if csv:
@@ -96,6 +121,17 @@ def present(
     for path, text in files.items():
         with replacing(path) as scratch:
             scratch.write_text(text, encoding="utf-8", errors="replace", newline="")
-    terminal.show(summary, title, note)  # last, so that a closed pipe cannot cost the files
+    terminal.show(summary, opening, title, note)  # last, so that a closed pipe cannot cost the files
     if html:
         log.info("The full report is in %s.", html)
+
+
+def _provenance(summary: "Summary") -> dict[str, object]:
+    """What the foot of the page shows."""
+    from importlib.metadata import version
+
+    return {
+        "version": version("odgcn"),
+        "command": shlex.join(["odgcn", *sys.argv[1:]]),
+        "seed": summary.seed,
+    }

@@ -3,11 +3,13 @@
 I: images. D: draws.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
 import numpy as np
+from msgspec.structs import astuple, replace
 
 from odgcn_cli.evaluation.bootstrap import resample
 from odgcn_cli.evaluation.operating import Curve, Keep, ThresholdMap, fit_curves, same_scores
@@ -16,6 +18,9 @@ from odgcn_cli.structures import Floats, GroundTruth, Ints
 
 FOLDS = 5
 DRAWS = 200
+NEAR_BEST = 0.001  # of F1: what a rounder threshold may give up
+
+Outcome = Literal["better", "higher_f1", "trade", "unclear", "worse"]
 
 
 class OperatingPoint(msgspec.Struct, frozen=True):
@@ -35,6 +40,20 @@ class Benefit(msgspec.Struct, frozen=True):
     high: float
 
 
+class Change(msgspec.Struct, frozen=True):
+    """With its 95% interval."""
+
+    change: float
+    low: float
+    high: float
+
+
+class Changes(msgspec.Struct, frozen=True):
+    precision: Change | None  # None unless rows pass both before and after
+    recall: Change
+    f1: Change
+
+
 class Deployment(msgspec.Struct, frozen=True):
     """The new thresholds are fitted to all images. Their figures come from cross-validation by image."""
 
@@ -43,6 +62,29 @@ class Deployment(msgspec.Struct, frozen=True):
     equal_precision: OperatingPoint | None = None
     equal_recall: OperatingPoint | None = None
     benefit: Benefit | None = None
+    same_threshold_change: Changes | None = None
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """Of keeping the threshold. It is "better" only if neither precision nor recall falls at all."""
+        if (changes := self.same_threshold_change) is None:
+            return None
+        rates = [rate for rate in (changes.precision, changes.recall) if rate]
+        if changes.f1.high < 0:
+            return "worse"
+        if any(rate.high < 0 for rate in rates):
+            return "trade" if any(rate.change > 0 for rate in rates) else "worse"
+        if changes.f1.low > 0:
+            return "better" if all(rate.change >= 0 for rate in rates) else "higher_f1"
+        return "unclear"
+
+
+def same_threshold(before: Scored, after: Scored, threshold: float, seed: int) -> Deployment:
+    """What one threshold gives on both sides, without the cost of translating it."""
+    old, new = (Curve.of(side[side.detections.score >= threshold]) for side in (before, after))
+    return _same_threshold(
+        before.truth, old, new, threshold, resample(before.truth.images.groups, DRAWS, seed).T
+    )
 
 
 def deployments(
@@ -66,27 +108,46 @@ def deployments(
         return _point(truth, new, whole.translate(threshold, keep), by_fold[fold[new.image]])
 
     def deployment(threshold: float) -> Deployment:
-        start, precise = _point(truth, old, threshold), held_out(threshold, "precision")
-        if start.precision is None:
-            benefit = None
-        elif rescored:
+        kept = _same_threshold(truth, old, new, threshold, weights)
+        start, precise = kept.before, held_out(threshold, "precision")
+        benefit = None
+        if start.precision is not None and rescored:
             draws = _recall_gains(truth, old, new, threshold, start.precision, weights)
-            benefit = _benefit("recall", precise.recall - start.recall, draws)
-        else:
-            draws = _f1(truth, new, threshold, weights) - _f1(truth, old, threshold, weights)
-            benefit = _benefit("f1", precise.f1 - start.f1, draws)
-        return Deployment(
-            start, _point(truth, new, threshold), precise, held_out(threshold, "recall"), benefit
-        )
+            benefit = Benefit("recall", *astuple(_change(precise.recall - start.recall, draws)))
+        elif start.precision is not None and kept.same_threshold_change:
+            benefit = Benefit("f1", *astuple(kept.same_threshold_change.f1))
+        complete = held_out(threshold, "recall")
+        return replace(kept, equal_precision=precise, equal_recall=complete, benefit=benefit)
 
     return [deployment(threshold) for threshold in thresholds]
 
 
-def best_f1_threshold(scored: Scored) -> float:
-    """To two decimals; 0 if there is no row."""
-    score, rows, right = Curve.of(scored).steps()
-    f1 = right / (rows + scored.truth.class_counts().sum())
-    return float(np.floor(100 * score[f1.argmax()]) / 100) if len(score) else 0.0
+def best_point(scored: Scored) -> OperatingPoint:
+    """At the threshold of best F1, with two decimals or as many more as it needs; at 0 if there is no row."""
+    curve = Curve.of(scored)
+    score, rows, right = curve.steps()
+    if not len(score):
+        return _point(scored.truth, curve, 0.0)
+    f1 = 2 * right / (rows + scored.truth.class_counts().sum())
+    exact = float(score[f1.argmax()])
+    rounded = (cut(exact * 10**n) / 10**n for n in range(2, 7) for cut in (math.floor, math.ceil))
+    points = (_point(scored.truth, curve, threshold) for threshold in (*rounded, exact))
+    return next(point for point in points if point.f1 >= f1.max() - NEAR_BEST)
+
+
+def _same_threshold(
+    truth: GroundTruth, old: Curve, new: Curve, threshold: float, weights: Ints
+) -> Deployment:
+    start, end = _point(truth, old, threshold), _point(truth, new, threshold)
+    precision, recall, f1 = _rates(truth, new, threshold, weights) - _rates(truth, old, threshold, weights)
+    changes = Changes(
+        None
+        if start.precision is None or end.precision is None
+        else _change(end.precision - start.precision, precision),
+        _change(end.recall - start.recall, recall),
+        _change(end.f1 - start.f1, f1),
+    )
+    return Deployment(start, end, same_threshold_change=changes)
 
 
 def _point(
@@ -103,9 +164,9 @@ def _point(
     )
 
 
-def _benefit(measure: Literal["recall", "f1"], change: float, draws: Floats) -> Benefit:
+def _change(change: float, draws: Floats) -> Change:
     low, high = np.quantile(draws, [0.025, 0.975]).tolist()
-    return Benefit(measure, change, min(low, change), max(high, change))
+    return Change(change, min(low, change), max(high, change))
 
 
 def _totals(image: Ints, weights: Ints) -> Floats:
@@ -114,10 +175,13 @@ def _totals(image: Ints, weights: Ints) -> Floats:
     return np.array([draw @ counts for draw in weights])
 
 
-def _f1(truth: GroundTruth, curve: Curve, threshold: float, weights: Ints) -> Floats:
+def _rates(truth: GroundTruth, curve: Curve, threshold: float, weights: Ints) -> Floats:
+    """(3, D) precision, recall and F1."""
     kept = curve[curve.score >= threshold]
-    rows_and_objects = _totals(np.concatenate([kept.image, truth.image[~truth.crowd]]), weights)
-    return 2 * _totals(kept.image[kept.right], weights) / np.maximum(rows_and_objects, 1)
+    right, rows, objects = (
+        _totals(image, weights) for image in (kept.image[kept.right], kept.image, truth.image[~truth.crowd])
+    )
+    return right / np.maximum([rows, objects, (rows + objects) / 2], 0.5)
 
 
 def _recall_gains(

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from odgcn_cli.evaluation.deployment import Deployment, best_f1_threshold, deployments
-from odgcn_cli.evaluation.matching import Matcher, nearest
+from odgcn_cli.evaluation.deployment import Deployment, best_point, deployments
+from odgcn_cli.evaluation.error_costs import KINDS, error_kinds
+from odgcn_cli.evaluation.matching import Matcher
 from odgcn_cli.evaluation.scored import Scored
 from odgcn_cli.evaluation.summary import Summary
 from odgcn_cli.structures import Ints
 
-KINDS = ("right", "class", "location", "duplicate", "background")
 COMMON_THRESHOLDS = (0.1, 0.25, 0.4, 0.5, 0.7)
 BINS = 10
 FEWEST_IN_A_BIN = 10
@@ -27,13 +27,22 @@ class CalibrationBin(msgspec.Struct, frozen=True):
     match_rate: float  # over the ten IoU thresholds
 
 
+class CalibrationError(msgspec.Struct, frozen=True):
+    """The expected calibration error: the mean gap between a row's bin's score and that bin's rate."""
+
+    right: float
+    match_rate: float
+
+
 class Diagnostics(msgspec.Struct, frozen=True):
-    """Errors are counted on the original rows from `errors_threshold` up, and on as many refined rows."""
+    """Errors are counted on the rows from `errors_threshold` up, before and after."""
 
     errors_threshold: float
     errors: dict[str, dict[str, int]]  # "before" and "after", then each kind and "missed"
     calibration: dict[str, list[CalibrationBin]]
     thresholds: list[Deployment]
+    best_threshold: float  # of best F1, for the original scores
+    calibration_error: dict[str, CalibrationError]  # for each side that has rows
 
 
 @dataclass(frozen=True)
@@ -45,33 +54,23 @@ class Diagnosis:
 def diagnose(summary: Summary) -> Diagnosis:
     sides = dict(zip(("before", "after"), (side.scored for side in summary.sides), strict=False))
     before, asked = sides["before"], summary.deployment
-    threshold = asked.before.threshold if asked else best_f1_threshold(before)
+    best = best_point(before).threshold
+    threshold = asked.before.threshold if asked else best
     ranked = [scored.ranked() for scored in sides.values()]
-    n = int((ranked[0].detections.score >= threshold).sum())
-    kept = [scored[:n] for scored in ranked]
+    kept = [scored[scored.detections.score >= threshold] for scored in ranked]
+    bins = {name: _calibration(scored) for name, scored in zip(sides, ranked, strict=True)}
     # Below a file's own floor, every threshold is the same one.
     floor = round(float(before.detections.score.min(initial=1)), 2)
-    common = sorted({max(value, floor) for value in COMMON_THRESHOLDS})
+    common = sorted({max(value, floor) for value in COMMON_THRESHOLDS} | {best, threshold})
     numbers = Diagnostics(
         errors_threshold=threshold,
         errors={name: _errors(scored) for name, scored in zip(sides, kept, strict=True)},
-        calibration={name: _calibration(scored) for name, scored in zip(sides, ranked, strict=True)},
+        calibration={name: [b for b in bins[name] if b.rows >= FEWEST_IN_A_BIN] for name in bins},
         thresholds=deployments(before, sides.get("after"), common, summary.seed),
+        best_threshold=best,
+        calibration_error={name: _calibration_error(bins[name]) for name in bins if bins[name]},
     )
     return Diagnosis(numbers, kept)
-
-
-def error_kinds(scored: Scored) -> Ints:
-    """(N,) positions in KINDS, after TIDE (Bolya et al., 2020)."""
-    objects = scored.truth[~scored.truth.crowd]
-    own, any_class = (nearest(objects, scored.detections, same_class)[1] for same_class in (True, False))
-    tests = {
-        "right": scored.right,
-        "duplicate": own >= 0.5,
-        "class": any_class >= 0.5,
-        "location": own >= 0.1,
-    }
-    return np.select(list(tests.values()), [KINDS.index(kind) for kind in tests], KINDS.index("background"))
 
 
 def missed(scored: Scored, image: int) -> Ints:
@@ -105,7 +104,10 @@ def _calibration(scored: Scored) -> list[CalibrationBin]:
     rows = np.bincount(place, minlength=BINS)
     sums = np.array([np.bincount(place, column, BINS) for column in (score, scored.right, rate)]).T
     return [
-        CalibrationBin(n, *(total / n).tolist())
-        for n, total in zip(rows.tolist(), sums, strict=True)
-        if n >= FEWEST_IN_A_BIN
+        CalibrationBin(n, *(total / n).tolist()) for n, total in zip(rows.tolist(), sums, strict=True) if n
     ]
+
+
+def _calibration_error(bins: list[CalibrationBin]) -> CalibrationError:
+    gaps = [(abs(b.right - b.score), abs(b.match_rate - b.score)) for b in bins]
+    return CalibrationError(*np.average(gaps, axis=0, weights=[b.rows for b in bins]).tolist())

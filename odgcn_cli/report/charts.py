@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from odgcn_cli.evaluation.diagnostics import CalibrationBin
+from odgcn_cli.evaluation.diagnostics import Diagnostics
 from odgcn_cli.evaluation.summary import Summary
+from odgcn_cli.report.wording import points
 
 LEFT, RIGHT, TOP, BOTTOM = 46, 388, 10, 240  # the plot's edges, in a 400 x 280 view
 SIDES = ("before", "after")
@@ -26,6 +27,7 @@ class Chart:
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
     lines: list[Line]
+    figure: str = ""  # a number that sums the chart up
 
 
 def precision_recall(summary: Summary) -> list[Chart]:
@@ -50,13 +52,17 @@ def precision_recall(summary: Summary) -> list[Chart]:
     return charts
 
 
-def calibration(bins: dict[str, list[CalibrationBin]]) -> list[Chart]:
+def calibration(numbers: Diagnostics) -> list[Chart]:
+    bins, errors = numbers.calibration, numbers.calibration_error
+
     def chart(title: str, caption: str, field: str) -> Chart:
         lines = [(f"{side} dots", [(b.score, 100 * getattr(b, field)) for b in bins[side]]) for side in bins]
         diagonal = ("guide dashed", [(0.0, 0.0), (1.0, 100.0)])
-        return _chart(
+        drawn = _chart(
             title, caption, "Score", "Boxes that are right (%)", range(0, 101, 25), [diagonal, *lines]
         )
+        gaps = (points(getattr(errors[side], field)) + f" {side}" * (len(bins) > 1) for side in errors)
+        return replace(drawn, figure=f"Calibration error (ECE), in points: {', '.join(gaps)}")
 
     if not any(bins.values()):
         return []
@@ -66,7 +72,7 @@ def calibration(bins: dict[str, list[CalibrationBin]]) -> list[Chart]:
         ),
         chart(
             "Calibration at IoU 0.50 to 0.95",
-            "Averaged over AP's ten IoU thresholds. The rescore stage aims at this diagonal.",
+            "The same, averaged over AP's ten IoU thresholds.",
             "match_rate",
         ),
     ]
@@ -103,5 +109,5 @@ def _chart(
         y_label,
         [(across(n / 5), f"{n / 5:g}") for n in range(6)],
         [(up(y), f"{y:g}") for y in y_ticks],
-        [Line(style, [(across(x), up(y)) for x, y in points]) for style, points in lines],
+        [Line(style, [(across(x), up(y)) for x, y in line]) for style, line in lines],
     )

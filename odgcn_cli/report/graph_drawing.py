@@ -19,13 +19,14 @@ from odgcn_cli.report.text import printable
 from odgcn_cli.structures import Floats, Ints
 
 RING_CLASSES = 90
-RADIUS, PANEL, HEADER = 290, 900, 96
+RADIUS, PANEL, HEADER = 290, 900, 124
+WIDEST, THINNEST = 5.0, 0.2  # of a line
 LABEL_LETTERS = 20
 COLOURS = ("#1f6fb2", "#c4510a", "#2a7f3f", "#b0306e", "#6a4fb3", "#8a6d00", "#0b7f86", "#b3261e", "#55606e")
 STYLE = """
 text{font:13px system-ui,sans-serif} .title{font-size:22px;font-weight:600} .note{fill:#555}
 .class text{dominant-baseline:central} .class:hover text,.chosen text{font-weight:700}
-path{fill:none;stroke-linecap:round;opacity:.5} .class:hover path{opacity:1;stroke-width:4}
+path{fill:none;stroke-linecap:round;opacity:.5} .class:hover path{opacity:1} line{stroke:#888}
 """
 
 
@@ -40,6 +41,8 @@ def draw(graph: Graph, chosen: Sequence[int], count: int) -> str:
     strength = np.sqrt(strength * strength.T)
     np.fill_diagonal(strength, 0)
     order, gaps = _cluster(strength)
+    figures = (graph.weights[node, other] for node in chosen or nodes for other in graph.neighbours(node, 1))
+    peak = float(max(figures, default=0))
     rings = _cut(gaps, RING_CLASSES // 2, RING_CLASSES) if len(nodes) else []
     columns = max(round(math.sqrt(len(rings))), 1)
     width, height = columns * PANEL, HEADER + math.ceil(len(rings) / columns) * PANEL
@@ -54,13 +57,14 @@ def draw(graph: Graph, chosen: Sequence[int], count: int) -> str:
             f'<text class="note" x="24" y="{60 + 20 * row}">{_text(shorten(note, 125 * columns))}</text>'
             for row, note in enumerate(notes)
         ),
+        *_key(graph, peak),
     ]
     for place, ring in enumerate(rings):
         x, y = (place % columns + 0.5) * PANEL, HEADER + (place // columns + 0.5) * PANEL
         in_ring = order[ring]
         within = strength[np.ix_(in_ring, in_ring)]
         parts.append(f'<g transform="translate({x:.0f} {y:.0f})">')
-        parts.extend(_ring(graph, nodes[in_ring], within, gaps[ring], chosen, count))
+        parts.extend(_ring(graph, nodes[in_ring], within, gaps[ring], chosen, count, peak))
         parts.append("</g>")
     return "\n".join([*parts, "</svg>\n"])
 
@@ -70,9 +74,22 @@ def _caption(graph: Graph, drawn: int, rings: int, focused: bool, count: int) ->
     left_out = (
         "" if focused or drawn == len(graph) else f" {len(graph) - drawn:,} without edges are left out."
     )
-    return (
-        f"{lines}{' in its ring' * (rings > 1)}; colours are clusters. Point at a name for figures.{left_out}"
-    )
+    hint = "Point at a name or line for figures."
+    return f"{lines}{' in its ring' * (rings > 1)}; colours are clusters. {hint}{left_out}"
+
+
+def _width(figure: float, peak: float) -> str:
+    return f"{max(WIDEST * figure / peak, THINNEST):.2f}"
+
+
+def _key(graph: Graph, peak: float) -> Iterator[str]:
+    if not peak:
+        return
+    for place, share in enumerate((1, 0.5, 0.1)):
+        x, figure = 24 + 90 * place, float(f"{share * peak:.2g}")
+        yield f'<line x1="{x}" x2="{x + 32}" y1="100" y2="100" stroke-width="{_width(figure, peak)}"/>'
+        yield f'<text class="note" x="{x + 38}" y="104">{figure:g}</text>'
+    yield f'<text class="note" x="294" y="104">Width: {_text(TITLES[graph.kind][1])}</text>'
 
 
 def _cluster(strength: Floats) -> tuple[Ints, Floats]:
@@ -103,7 +120,7 @@ def _cut(gaps: Floats, least: int, most: int) -> list[slice]:
 
 
 def _ring(
-    graph: Graph, nodes: Ints, strength: Floats, gaps: Floats, chosen: Sequence[int], count: int
+    graph: Graph, nodes: Ints, strength: Floats, gaps: Floats, chosen: Sequence[int], count: int, peak: float
 ) -> Iterator[str]:
     cluster = np.zeros(len(nodes), int)
     for run in _cut(gaps, 3, 14)[1:]:
@@ -111,7 +128,6 @@ def _ring(
     slots = np.arange(len(nodes)) + 0.6 * cluster  # a little air between clusters
     angles = 2 * np.pi * (slots + 0.8) / (slots[-1] + 1.6) - np.pi / 2
     points = RADIUS * np.stack([np.cos(angles), np.sin(angles)], axis=1)
-    floor, peak = 0.9 * np.median(strength), strength.max()
 
     for here, node in enumerate(nodes.tolist()):
         colour, (x, y) = COLOURS[cluster[here] % len(COLOURS)], points[here]
@@ -123,14 +139,16 @@ def _ring(
         else:
             # Ties go to the nearest on the ring; in order, the first few would look like hubs.
             links = np.lexsort((abs(slots - slots[here]), -strength[here]))[:count]
-        for there in links[strength[here, links] > 0]:
+            links = links[strength[here, links] > 0]
+        for there in links:
             # Links between near neighbours stay by the rim, and only far ones cross the middle.
             chord = np.linalg.norm(points[here] - points[there]) / (2 * RADIUS)
             bend = (points[here] + points[there]) / 2 * (0.86 - 0.8 * chord)
-            thickness = 0.6 + 3 * max(strength[here, there] - floor, 0) / max(peak - floor, 1e-9)
+            figure, other = float(graph.weights[node, nodes[there]]), graph.names[nodes[there]]
             yield (
                 f'<path d="M{x:.0f} {y:.0f}Q{bend[0]:.0f} {bend[1]:.0f} {points[there, 0]:.0f} '
-                f'{points[there, 1]:.0f}" stroke="{colour}" stroke-width="{thickness:.1f}"/>'
+                f'{points[there, 1]:.0f}" stroke="{colour}" stroke-width="{_width(figure, peak)}">'
+                f"<title>{_text(name)} → {_text(other)}: {figure:.3f}</title></path>"
             )
         label = name if len(name) <= LABEL_LETTERS else name[: LABEL_LETTERS - 1] + "…"
         turn = math.degrees(angles[here])

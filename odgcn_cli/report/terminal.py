@@ -1,4 +1,4 @@
-"""The report on stdout. The verdict comes last, where the eye rests."""
+"""The report on stdout. It opens with the answer, and repeats its headline where the eye rests."""
 
 from rich import box
 from rich import table as tables
@@ -7,14 +7,15 @@ from rich.text import Text
 
 from odgcn_cli.evaluation.summary import Summary
 from odgcn_cli.report import wording
+from odgcn_cli.report.answer import Answer
 from odgcn_cli.report.text import printable
-from odgcn_cli.report.wording import Statement, Table, points, signed
+from odgcn_cli.report.wording import Table, points, signed
 
 CLASSES_AT_EACH_END = 5
 STYLES = {"good": "bold green", "bad": "bold red", "neutral": "bold"}
 
 
-def show(summary: Summary, title: str | None = None, note: str | None = None) -> None:
+def show(summary: Summary, answer: Answer, title: str | None = None, note: str | None = None) -> None:
     # Soft wrapping leaves sentences whole for grep, and names are never read as markup.
     console = Console(markup=False, emoji=False, highlight=False)
 
@@ -22,15 +23,24 @@ def show(summary: Summary, title: str | None = None, note: str | None = None) ->
         if text:
             console.print(printable(text), style=style, soft_wrap=True)
 
-    def state(statement: Statement | None) -> None:
-        if statement:
-            say(f"{statement.headline}.", STYLES[statement.tone])
-            say(statement.detail)
-
     say(title, "bold")
     say(note, "yellow")
+    say(f"{answer.action.headline}.", STYLES[answer.action.tone])
+    say(answer.action.detail)
+    for reason in answer.reasons:
+        say(f"- {reason.headline}. {reason.detail}")
+    for purpose, code in answer.lines:
+        say(f"{purpose}:")
+        for line in code.split("\n"):
+            say(f"  {line}", "cyan")
+    say(wording.ranking_note(summary), "yellow")
+    console.print()
+    say(" ".join(filter(None, (answer.sides, wording.rows_note(summary)))))
     say(wording.scope(summary))
     say(wording.yolo_val_note(summary), "dim")
+    console.print(_drawn(wording.deployment_table(answer.deployment)))
+    if answer.costs:
+        console.print(_drawn(wording.costs_table(answer.costs)))
     console.print(_drawn(wording.figures_table(summary)))
     if classes := _classes(summary):
         console.print(_drawn(classes))
@@ -38,15 +48,19 @@ def show(summary: Summary, title: str | None = None, note: str | None = None) ->
         console.print(_drawn(wording.fusion_table(summary, summary.fusion)))
         say(wording.fusion_note(summary.fusion))
     if summary.stages:
-        shares = [[s.name, "not kept" if s.gain is None else signed(s.gain)] for s in summary.stages]
-        console.print(_drawn(Table(["Stage", "Share of the AP gain"], shares)))
-    if summary.deployment:
-        console.print(_drawn(wording.deployment_table(summary.deployment)))
-        state(wording.deployment_verdict(summary, summary.deployment))
+        shares = [
+            [
+                f"{s.name}: {s.purpose}" if s.purpose else s.name,
+                "not kept" if s.gain is None else signed(s.gain),
+            ]
+            for s in summary.stages
+        ]
+        console.print(_drawn(Table(["Stage", "AP gain"], shares)))
     console.print()
-    say(wording.rows_note(summary))
-    say(wording.ranking_note(summary), "yellow")
-    state(wording.verdict(summary))
+    say(
+        f"In short: {answer.action.headline[0].lower()}{answer.action.headline[1:]}.",
+        STYLES[answer.action.tone],
+    )
 
 
 def _classes(summary: Summary) -> Table | None:

@@ -9,6 +9,14 @@ from odgcn_cli.evaluation.summary import FEWEST_IMAGES, Fusion, Summary
 Tone = Literal["good", "bad", "neutral"]
 IDLE_SOURCE = 0.001  # of AP
 POINT_HEADER = ["Threshold", "Precision", "Recall", "F1", "FP/image"]
+ERRORS = {
+    "class": ("Wrong class", "a box on an object of another class"),
+    "location": ("Misplaced", "the right class, but IoU 0.1 to 0.5"),
+    "duplicate": ("Duplicate", "a box on an object already found"),
+    "background": ("Background", "any other wrong box"),
+    "missed": ("Missed", "an object that no box finds"),
+    "loose": ("Loose fit", "right at IoU 0.5, but not at stricter ones"),
+}
 
 
 @dataclass(frozen=True)
@@ -35,7 +43,7 @@ def signed(fraction: float | None) -> str:
 
 
 def score(threshold: float) -> str:
-    return f"{threshold:.3g}" if threshold < 0.99 else f"{threshold:.6g}"
+    return f"{threshold:.6g}"
 
 
 def count(n: int, noun: str) -> str:
@@ -52,18 +60,22 @@ def scope(summary: Summary) -> str:
     )
 
 
+def nothing_kept(summary: Summary) -> bool:
+    """Whether `train` saved a model that changes nothing, whatever it measured."""
+    return bool(summary.stages) and all(stage.gain is None for stage in summary.stages)
+
+
 def verdict(summary: Summary) -> Statement:
     before, after, gain = summary.before, summary.after, summary.gain
     if after is None or gain is None:
         return Statement(f"AP {points(before.AP)}", f"From {count(summary.rows_before, 'row')}.")
-    nothing_kept = bool(summary.stages) and all(stage.gain is None for stage in summary.stages)
     moved = f"AP goes from {points(before.AP)} to {points(after.AP)}"
     moved += " on held-out images" if summary.held_out else ""
     moved += "." if gain.low is None else f" (95% interval {signed(gain.low)} to {signed(gain.high)})."
     if summary.verdict == "unchanged":
-        same = "No stage helped, so the refiner changes nothing" if nothing_kept else "No change"
+        same = "No stage helped, so the refiner changes nothing" if nothing_kept(summary) else "No change"
         return Statement(same, f"The detections are the same before and after, with AP {points(before.AP)}.")
-    if nothing_kept:
+    if nothing_kept(summary):
         detail = f"Refining was measured at {signed(gain.AP)} AP: {moved}"
         return Statement("No stage helped, so the refiner changes nothing", detail)
     if summary.verdict == "gain" and not summary.scores_rank:
@@ -71,7 +83,7 @@ def verdict(summary: Summary) -> Statement:
     if summary.verdict == "gain":
         return Statement(f"Better: {signed(gain.AP)} AP", moved, "good")
     if summary.verdict == "loss":
-        return Statement(f"Worse: {signed(gain.AP)} AP", f"{moved} Keep the original detections.", "bad")
+        return Statement(f"Worse: {signed(gain.AP)} AP", moved, "bad")
     if summary.verdict == "too_few_images":
         detail = (
             f"{moved} With fewer than {FEWEST_IMAGES} unrelated images or groups, no interval can be trusted."
@@ -139,36 +151,29 @@ def figures_table(summary: Summary) -> Table:
 
 
 def deployment_table(deployment: Deployment) -> Table:
-    if deployment.same_threshold is None:
-        named = {"As given": deployment.before}
-    else:
-        options = {
-            "Before": deployment.before,
-            "After, same threshold": deployment.same_threshold,
-            "After, equal precision": deployment.equal_precision,
-            "After, equal recall": deployment.equal_recall,
-        }
-        rescored = deployment.benefit is not None and deployment.benefit.measure == "recall"
-        named = {name: point for name, point in list(options.items())[: 4 if rescored else 2] if point}
+    named = {"As given": deployment.before}
+    if deployment.same_threshold:
+        named = {"Before": deployment.before, "After": deployment.same_threshold}
     return Table(["At IoU 0.5", *POINT_HEADER], [[name, *_cells(point)] for name, point in named.items()])
 
 
-def thresholds_table(deployments: list[Deployment]) -> Table:
-    """One line for each old threshold."""
-    if deployments[0].equal_precision is None:
-        return Table(POINT_HEADER, [_cells(deployment.before) for deployment in deployments])
-    rows = []
+def thresholds_table(summary: Summary, deployments: list[Deployment], best: float) -> Table:
+    """One line for each threshold, which is the same before and after."""
+    rows, pair = [], deployments[0].same_threshold is not None
+    yours = summary.deployment.before.threshold if summary.deployment else None
     for deployment in deployments:
-        old, new, benefit = deployment.before, deployment.equal_precision, deployment.benefit
-        if new and benefit:
-            outcome = signed(benefit.change) if benefit.low > 0 or benefit.high < 0 else "none clear"
-            pairs = ((old.precision, new.precision), (old.recall, new.recall))
-            moves = [f"{points(start)} → {points(end)}" for start, end in pairs]
-            rows.append([score(old.threshold), score(new.threshold), *moves, outcome])
-    rescored = any(
-        deployment.benefit and deployment.benefit.measure == "recall" for deployment in deployments
-    )
-    return Table(["Old", "New", "Precision", "Recall", "Recall gain" if rescored else "F1 gain"], rows)
+        old, new, changes = deployment.before, deployment.same_threshold, deployment.same_threshold_change
+        name, *cells = _cells(old)
+        if new and changes:
+            moves = [
+                f"{start} →\N{NO-BREAK SPACE}{end}"
+                for start, end in zip(cells[:3], _cells(new)[1:], strict=False)
+            ]
+            clear = summary.groups >= FEWEST_IMAGES and (changes.f1.low > 0 or changes.f1.high < 0)
+            cells = [*moves, signed(changes.f1.change) if clear else "unclear"]
+        marks = ["yours"] * (old.threshold == yours) + ["best F1"] * (old.threshold == best)
+        rows.append([f"{name} ({', '.join(marks)})" if marks else name, *cells])
+    return Table([*POINT_HEADER[:-1], "F1 change"] if pair else POINT_HEADER, rows)
 
 
 def _cells(point: OperatingPoint) -> list[str]:
@@ -176,23 +181,5 @@ def _cells(point: OperatingPoint) -> list[str]:
     return [score(point.threshold), *rates, f"{point.false_positives_per_image:.2f}"]
 
 
-def deployment_verdict(summary: Summary, deployment: Deployment) -> Statement | None:
-    benefit, new, old = deployment.benefit, deployment.equal_precision, score(deployment.before.threshold)
-    if new is None:
-        return None
-    if benefit is None:
-        return Statement(f"No original box reaches {old}", "So there is nothing to compare with.")
-    change = f"{signed(benefit.change)} points (95% interval {signed(benefit.low)} to {signed(benefit.high)})"
-    if benefit.measure == "recall":
-        detail = f"A refined score of {score(new.threshold)} is as precise, and recall changes by {change}."
-    else:
-        detail = f"Scores did not change, so the threshold stays. F1 changes by {change}."
-    if summary.groups < FEWEST_IMAGES:
-        return Statement(f"Too few images to tell at threshold {old}", detail)
-    if benefit.low > 0:
-        return Statement(f"Better at threshold {old}", detail, "good")
-    if benefit.high < 0:
-        return Statement(f"Worse at threshold {old}", detail, "bad")
-    if summary.verdict == "gain":
-        return Statement(f"The gain in AP brings nothing measurable at threshold {old}", detail)
-    return Statement(f"No clear change at threshold {old}", detail)
+def costs_table(costs: dict[str, float]) -> Table:
+    return Table(["Error", "AP that it costs"], [[ERRORS[kind][0], points(ap)] for kind, ap in costs.items()])

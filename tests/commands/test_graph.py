@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import graphs
-from odgcn_cli.report.graph_drawing import draw
+from odgcn_cli.report.graph_drawing import THINNEST, draw
 
 SVG = "{http://www.w3.org/2000/svg}"
 MARKUP = "<b>[red]&\x1b</b>"
@@ -99,3 +99,18 @@ def test_drawing_a_neighbourhood_and_nothing():
     assert set(labels(draw(coco, [coco.names.index("mouse")], 2))) == {"mouse", "keyboard", "laptop"}
     edgeless = graphs.cooccurrence(["a", "b"], [], [])
     assert (labels(draw(edgeless, [], 3)), labels(draw(edgeless, [0], 3))) == ([], ["a"])
+
+
+@pytest.mark.parametrize("chosen", [[], ["mouse"]])
+def test_line_widths_follow_the_printed_figures_and_the_key(chosen):
+    coco = graphs.bundled("cooccurrence")
+    root = ElementTree.fromstring(draw(coco, [coco.names.index(name) for name in chosen], 3))
+    key, parts = next(root.iter(f"{SVG}line")), list(root)
+    scale = float(key.get("stroke-width")) / float(parts[parts.index(key) + 1].text)
+    paths = list(root.iter(f"{SVG}path"))
+    assert len(paths) >= 3
+    for path in paths:
+        ends, figure = path[0].text.split(": ")
+        weight = coco.weights[tuple(map(coco.names.index, ends.split(" → ")))]
+        assert float(figure) == pytest.approx(weight, abs=0.00051)
+        assert float(path.get("stroke-width")) == pytest.approx(max(scale * weight, THINNEST), abs=0.02)

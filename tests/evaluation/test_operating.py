@@ -112,3 +112,26 @@ def test_dropping_wrong_rows_is_a_benefit_at_the_same_threshold():
     result = summarize(truth, rescored(1), rescored(1)[:1000], threshold=0.5).deployment
     assert result.equal_precision == result.same_threshold
     assert result.benefit.measure == "f1" and result.benefit.low > 0
+
+
+def test_keeping_the_threshold_is_judged_on_what_it_gives():
+    truth, rescored = simulate()
+    before = rescored(0.5)
+    shrunk = replace(rescored(1), score=rescored(1).score ** 4)
+    result = summarize(truth, before, shrunk, threshold=0.5).deployment
+    changes = result.same_threshold_change
+    by_hand = np.subtract(counted_by_hand(shrunk, 0.5), counted_by_hand(before, 0.5))
+    assert (changes.precision.change, changes.recall.change) == pytest.approx(by_hand)
+    assert changes.recall.low < changes.recall.change < changes.recall.high < 0
+    assert result.benefit.low > 0 and result.outcome == "worse"
+    quick = deployment.same_threshold(Scored.of(truth, before), Scored.of(truth, shrunk), 0.5, seed=0)
+    assert quick.same_threshold_change == changes
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "best"), [(0.867, 0.8, 0.86), (0.9996, 0.9991, 0.9996), (0.004, 0.002, 0.004)]
+)
+def test_the_best_threshold_has_as_many_decimals_as_it_needs(right, wrong, best):
+    truth, rescored = simulate(10)
+    point = deployment.best_point(Scored.of(truth, replace(rescored(1), score=np.repeat([right, wrong], 40))))
+    assert (point.threshold, point.f1) == (pytest.approx(best), 1)

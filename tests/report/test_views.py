@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,7 @@ from PIL import Image
 from odgcn_cli.commands.presenting import present
 from odgcn_cli.evaluation.diagnostics import diagnose
 from odgcn_cli.evaluation.summary import StageShare, summarize
+from odgcn_cli.report.answer import answer
 from odgcn_cli.report.gallery import gallery
 from odgcn_cli.report.page import render
 from odgcn_cli.report.pictures import GREEN, RED, Box, place_labels, side_by_side
@@ -60,7 +62,7 @@ def test_any_result_can_be_shown(files, case):
     truth, detections = case
     for after in (None, replace(detections, score=detections.score[::-1] / 2), detections[:0]):
         summary = summarize(truth, detections, after, threshold=0.5)
-        page = render(summary, diagnose(summary), images=files / "images")
+        page = render(summary, diagnose(summary), answer(summary), images=files / "images")
         assert f"{100 * summary.before.AP:.2f}" in page and ">None<" not in page and '"nan' not in page
 
 
@@ -76,13 +78,30 @@ def test_pictures_show_the_images_that_changed(files):
     before = replace(rescored(0), score=np.repeat([0.9, 0.1], 160))
     flipped = [np.where(before.image == image, 1 - before.score, before.score) for image in (3, 7)]
     summary = summarize(truth, *(replace(before, score=score) for score in flipped), threshold=0.5)
-    groups = gallery(diagnose(summary).kept, files / "images")
+    groups = gallery(diagnose(summary).kept, files / "images").groups
     assert {heading: [p.name for p in group] for heading, group in groups.items()} == {
         "Most improved": ["3.png"],
         "Most harmed": ["7.png"],
     }
     captions = [view.caption for view in groups["Most improved"][0].views]
     assert captions == ["0 right, 4 wrong, 4 missed", "4 right, 0 wrong, 0 missed"]
+    labels = [box.label for box, *_ in groups["Most improved"][0].views[0].labels]
+    assert sorted(label.split(", ")[1] for label in labels) == ["background"] * 4 + ["missed"] * 4
+
+
+def test_a_caption_counts_the_labels_that_are_left_out(files, monkeypatch):
+    monkeypatch.setattr("odgcn_cli.report.gallery.MOST_LABELS", 1)
+    truth, rescored = simulate(40)
+    kept = diagnose(summarize(truth, rescored(1), threshold=1)).kept
+    [view] = gallery(kept, files / "images").groups["Most errors"][0].views
+    assert view.caption == "0 right, 0 wrong, 4 missed; no room for 3 labels"
+
+
+def test_a_folder_with_only_some_images_is_pointed_out(compare, files, tmp_path):
+    shutil.copy(files / "images/3.png", tmp_path)
+    outcome = compare("--html", tmp_path / "out.html", "--images", tmp_path)
+    for view in (outcome.err, (tmp_path / "out.html").read_text("utf-8")):
+        assert "holds only 1 of the 40 images" in view
 
 
 def test_absent_or_broken_images_cost_only_their_pictures(compare, tmp_path):

@@ -12,9 +12,13 @@ headings.forEach((heading, column) => heading.addEventListener("click", () => {
   headings.forEach((other) => other.removeAttribute("aria-sort"));
   heading.setAttribute("aria-sort", ascending ? "ascending" : "descending");
   body.replaceChildren(...[...body.rows].sort((a, b) => (ascending ? compare(a, b) : compare(b, a))));
+  table.parentElement.scrollTop = 0;
 }));
 
 document.getElementById("find").addEventListener("input", (event) => {
   const wanted = event.target.value.trim().toLowerCase();
   for (const row of body.rows) row.hidden = !row.cells[0].textContent.toLowerCase().includes(wanted);
+  const none = [...body.rows].every((row) => row.hidden);
+  document.getElementById("no-match").textContent = none ? `No class matches "${event.target.value.trim()}".` : "";
+  table.parentElement.scrollTop = 0;
 });

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from odgcn_cli.evaluation.deployment import Deployment, OperatingPoint, Outcome, best_point, same_threshold
 from odgcn_cli.evaluation.error_costs import error_costs
 from odgcn_cli.evaluation.summary import FEWEST_IMAGES, Summary
 from odgcn_cli.report import wording
-from odgcn_cli.report.usage import Usage
 from odgcn_cli.report.wording import Statement, points, score, signed
+
+if TYPE_CHECKING:  # it brings the whole refiner, which `eval` does not need
+    from odgcn_cli.report.usage import Usage
 
 WORTH_MOVING = 0.005  # of F1: a threshold that is this near the best is as good
 GAINS = ("better", "higher_f1")
@@ -31,7 +34,7 @@ class Answer:
     costs: dict[str, float] | None = None  # for one file: the AP that each kind of error costs
 
 
-def answer(summary: Summary, names: Sequence[str] = (), usage: Usage | None = None) -> Answer:
+def answer(summary: Summary, names: Sequence[str] = (), usage: "Usage | None" = None) -> Answer:
     """`names` are those of the files before and after; `usage` comes with a trained model."""
     before, *others = (side.scored for side in summary.sides)
     if not others:
@@ -42,7 +45,7 @@ def answer(summary: Summary, names: Sequence[str] = (), usage: Usage | None = No
     sides = f"Before: {old}. After: {'refined' if trained else new}."
     if summary.fusion:
         old = next(source.name for source in summary.fusion.sources if source.best)
-        sides = f"Before: {old}, the best single source. After: all {len(summary.fusion.sources)}, fused."
+        sides = f"Before: {old}, the best single source. After: {len(summary.fusion.sources)} sources, fused."
     in_ap = wording.verdict(summary)
 
     if summary.verdict == "unchanged" or wording.nothing_kept(summary):

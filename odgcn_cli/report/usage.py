@@ -34,7 +34,7 @@ class Usage:
         )
 
     def cost(self) -> str:
-        detectors = "the detector" if len(self.files) == 1 else f"all {len(self.files)} sources"
+        detectors = "the detector" if len(self.files) == 1 else f"its {len(self.files)} sources"
         images = " It needs the images too." * self.needs_images
         if self.seconds is None:
             return f"Refining runs after {detectors}.{images}"

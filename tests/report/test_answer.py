@@ -81,7 +81,7 @@ def test_live_detectors_and_images_change_the_lines():
     live = replace(USAGE, files=("a.pt", "b.pt"), live=True, needs_images=True)
     (_, command), (_, python) = live.lines()
     assert command == "odgcn detect IMAGES --model 'my model.odgcn' -o refined.json"
-    assert python.endswith("refiner(frame1, frame2, image=image)") and "all 2 sources" in live.cost()
+    assert python.endswith("refiner(frame1, frame2, image=image)") and "its 2 sources" in live.cost()
     assert replace(live, live=False).lines()[0][1].endswith("--images IMAGES")
 
 

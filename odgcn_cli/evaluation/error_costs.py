@@ -25,7 +25,7 @@ def error_costs(scored: Scored) -> dict[str, float]:
     truth, rows, matches = scored.truth, scored.detections, scored.matches
     kind, target, overlap = _classify(scored)
     wrong = {name: (kind == n) & ~matches.ignored[:, 0] for n, name in enumerate(KINDS) if n}
-    found = Matcher(truth, rows).match()[1].any(axis=1)  # (G,)
+    found = np.asarray(Matcher(truth, rows).match()[1].any(axis=1))  # (G,)
     present = truth.class_counts() > 0
 
     def class_ap(

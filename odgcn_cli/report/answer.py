@@ -60,6 +60,8 @@ def answer(summary: Summary, names: Sequence[str] = (), usage: "Usage | None" = 
     action, usable = _action(summary, at, outcome, "deploy" if trained else "switch", old, new)
     if in_ap.tone == "good" and outcome != "better":
         in_ap = replace(in_ap, headline=in_ap.headline.replace("Better", "Higher overall"), tone="neutral")
+    if summary.verdict == "gain" and summary.gain and summary.gain.at_equal_rows < summary.gain.AP / 2:
+        in_ap = replace(in_ap, detail=f"{in_ap.detail} Most of this comes from extra low-scored rows.")
     reasons = [in_ap]
     if summary.scores_rank:
         reasons.insert(0, _at_threshold(at, outcome, yours=summary.deployment is not None))
@@ -98,7 +100,9 @@ def _action(
             detail = f"It gains at threshold {threshold}; give --threshold to check the one that you use."
         return Statement(go, detail + " The gain in AP itself is not clear." * (not gained), "good"), True
     if outcome == "worse":
-        detail = f"Keep {old}" + ", or choose a new threshold: AP rises, but this one loses." * gained
+        detail = (
+            f"Keep {old}" + ", or choose a new threshold: AP rises, but not the result at this one." * gained
+        )
         return Statement(f"Do not {verb} at threshold {threshold}", detail + "." * (not gained), "bad"), False
     if not gained:
         saved = " The saved model does change the boxes, if you want to try it." * (verb == "deploy")

@@ -53,7 +53,7 @@ def test_a_gain_from_low_scored_rows_is_called_that(both_views):
     rows = rescored(0.5)
     for view in both_views(summarize(truth, rows[rows.score > 0.5], rows, threshold=0.5)):
         assert "The gain in AP brings nothing measurable at threshold 0.5" in view
-        assert "the change is 0.00 AP" in view and "extra low-scored rows" in view
+        assert "the change is 0.00 AP" in view and "Most of this comes from extra low-scored rows" in view
 
 
 @settings(max_examples=15)

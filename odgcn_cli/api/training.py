@@ -14,6 +14,7 @@ from odgcn_cli.alignment.source_order import signature_variance
 from odgcn_cli.alignment.stated import Stated
 from odgcn_cli.api.refining import Refiner
 from odgcn_cli.api.sources import Input, described, read_files, run_detectors, stacked
+from odgcn_cli.api.timing import seconds_a_frame
 from odgcn_cli.detectors import Overrides, is_detector
 from odgcn_cli.detectors.image_files import image_folder
 from odgcn_cli.detectors.settings import NO_OVERRIDES
@@ -47,6 +48,7 @@ MAX_CLASSES = 5_000  # the stages keep tables of every class against every other
 class Training:
     refiner: Refiner
     summary: Summary  # held out
+    seconds_a_frame: float | None = None  # to refine, on this machine
 
 
 def train(
@@ -150,7 +152,7 @@ def train(
         log.warning(
             "Only some of the sources have boxes in pixels, so `refine` will need --images for their sizes."
         )
-    return Training(Refiner(stored), summary)
+    return Training(Refiner(stored), summary, seconds_a_frame(stored, given, truth.images, network, folder))
 
 
 def _stored(model: Model, inputs: Sequence[Input], summary: Summary, backbone: BackboneSpec | None) -> Stored:

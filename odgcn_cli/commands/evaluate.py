@@ -73,8 +73,7 @@ def run(
         max_dets=max_dets,
         seed=seed,
     )
-    title = " against ".join(path.name for path in (refined, detections) if path)
-    presenting.present(summary, json=json, html=html, csv=csv, images=images, title=title)
+    presenting.present(summary, json=json, html=html, csv=csv, images=images, compared=(detections, refined))
 
     if min_gain is not None and summary.gain is not None and min_gain - 100 * summary.gain.AP > 1e-9:
         gain = f"{100 * summary.gain.AP:+.4f}"

@@ -95,6 +95,7 @@ def run(
     from odgcn_cli import Overrides, Stated, train
     from odgcn_cli.alignment.source_order import distinct_names
     from odgcn_cli.detectors.specs import weights_file
+    from odgcn_cli.report.usage import Usage
 
     check_outputs([output, json, html, csv], [*map(weights_file, detections), gt, *(graph or [])])
     training = train(
@@ -124,5 +125,8 @@ def run(
     )
     training.refiner.save(output)
     title = " + ".join(distinct_names(detections))
-    presenting.present(training.summary, json=json, html=html, csv=csv, images=images, title=title)
+    usage = Usage.of(training.refiner.stored, output, detections, training.seconds_a_frame)
+    presenting.present(
+        training.summary, json=json, html=html, csv=csv, images=images, title=title, usage=usage
+    )
     log.info("The model is in %s.", output)

@@ -204,5 +204,6 @@ def test_one_class_with_boxes_in_0_to_1(seen, cli, refine, tmp_path):
     images, model = ("--images", folder / "images"), tmp_path / "m.odgcn"
     looking = [*images, "--backbone", folder / "backbone", "--backbone-size", SIDE, "--without", "odgcn"]
     outcome = cli("train", tmp_path / "rows.json", "--gt", tmp_path / "truth.json", "-o", model, *looking)
-    assert outcome.status == 0 and "Better" in outcome.out and odgcn.load(model).needs_images
+    gained = "- Better: +" in outcome.out or "- Higher overall: +" in outcome.out
+    assert outcome.status == 0 and gained and odgcn.load(model).needs_images
     assert all(max(row["bbox"]) < 2 for row in refine(rows, *images, model=model))

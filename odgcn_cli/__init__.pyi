@@ -1,4 +1,5 @@
 from .alignment.stated import Stated as Stated
+from .api.comparing import compare as compare
 from .api.detecting import detect as detect
 from .api.evaluating import evaluate as evaluate
 from .api.frames import Frame as Frame
@@ -9,4 +10,5 @@ from .api.training import train as train
 from .detectors.adapters.ultralytics import with_class_scores as with_class_scores
 from .detectors.settings import Overrides as Overrides
 from .errors import InputError as InputError
+from .evaluation.comparison import Comparison as Comparison
 from .evaluation.summary import Summary as Summary

@@ -33,6 +33,7 @@ class Aligned:
     fixed_boxes: bool = False  # some rows have masks or keypoints, so boxes must not move
     file_images: Images | None = None  # as the file names them; None for a live detector
     split: str = "val"  # of a data.yaml
+    shaped_file: DetectionFile | None = None  # one with masks or keypoints, until its masks are read
 
     @property
     def is_in_pixels(self) -> bool:
@@ -133,4 +134,5 @@ def align(
         truth,
         bool(file.fixed_box.any()),
         file.images,
+        shaped_file=file if file.fixed_box.any() else None,
     )

@@ -4,12 +4,14 @@ import io
 import logging
 import os
 import sys
+from typing import Annotated
 
 import typer
 
-from odgcn_cli.commands import demo, detect, evaluate, explain, graph, hkrm, refine, train
+from odgcn_cli.commands import compare, demo, detect, evaluate, explain, graph, hkrm, refine, train
 from odgcn_cli.errors import InputError
 from odgcn_cli.runtime.outputs import guarding_inputs
+from odgcn_cli.runtime.provenance import running, version
 
 app = typer.Typer(
     help="Make any object detector more accurate without retraining it. Start with `odgcn demo`.",
@@ -22,10 +24,26 @@ app.command("demo")(demo.run)
 app.command("train")(train.run)
 app.command("refine")(refine.run)
 app.command("eval")(evaluate.run)
+app.command("compare")(compare.run)
 app.command("detect")(detect.run)
 app.command("explain")(explain.run)
 app.add_typer(graph.app, name="graph")
 app.add_typer(hkrm.app, name="hkrm")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"odgcn {version()}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    show_version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Holds the options that come before a command."""
 
 
 class _Stderr(logging.Handler):
@@ -44,7 +62,7 @@ def main(args: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack the letters of a class name
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with guarding_inputs():
+        with guarding_inputs(), running(sys.argv[1:] if args is None else args):
             app(args, prog_name="odgcn")
     except (InputError, FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         _fail(error, status=2)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from odgcn_cli.commands import presenting, reading_options
+from odgcn_cli.commands import presenting, protocol_options, reading_options
 from odgcn_cli.commands.collector import no_cycle_collection
 from odgcn_cli.errors import InputError
 from odgcn_cli.runtime.outputs import check_outputs
@@ -37,6 +37,8 @@ def run(
             "0.5 is from 34.0 to 34.5.",
         ),
     ] = None,
+    iou_type: protocol_options.IouType = None,
+    metric: protocol_options.Metric = "AP",
     groups: presenting.Groups = None,
     max_dets: presenting.MaxDets = None,
     seed: Annotated[int, typer.Option(metavar="N", min=0, help="Seeds the intervals' resampling.")] = 0,
@@ -70,6 +72,8 @@ def run(
         stated=stated,
         groups=groups,
         threshold=threshold,
+        iou_type=iou_type,
+        metric=metric,
         max_dets=max_dets,
         seed=seed,
     )
@@ -78,5 +82,6 @@ def run(
 
     if min_gain is not None and summary.gain is not None and min_gain - 100 * summary.gain.AP > 1e-9:
         gain = f"{100 * summary.gain.AP:+.4f}"
-        print(f"failed: the gain is {gain} AP points, below --min-gain {min_gain:g}.", file=sys.stderr)
+        gain += f" {summary.measure} points"
+        print(f"failed: the gain is {gain}, below --min-gain {min_gain:g}.", file=sys.stderr)
         raise typer.Exit(1)

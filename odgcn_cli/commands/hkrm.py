@@ -171,7 +171,10 @@ def train(
     if not processes.leads:
         return
     if outcome:
-        summary = summarize(outcome.truth, *outcome.sides, held_out=True, threshold=threshold, seed=seed)
+        names = [str(baseline or start), str(output)][-len(outcome.sides) :]
+        summary = summarize(
+            outcome.truth, *outcome.sides, held_out=True, threshold=threshold, seed=seed, names=names
+        )
         presenting.present(
             summary, json=json, html=html, csv=csv, images=outcome.truth.images.folder, note=outcome.note
         )

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from odgcn_cli.evaluation.matching import IOU_THRESHOLDS, Matches
+from odgcn_cli.evaluation.matching import IOU_THRESHOLDS, THRESHOLDS_OF, Matches
 from odgcn_cli.structures import Bools, Detections, Floats, GroundTruth, Ints
 from odgcn_cli.structures.kernels import inline, kernel
 
@@ -40,9 +40,10 @@ class Ranking:
         return ap[..., 0], precision
 
     def resampled_ap(self, matches: Matches, weights: Ints) -> Floats:
-        """(D,) from (I, D) weights: the mean over the classes that have objects in a draw, or else NaN."""
+        """(D,) from (I, D) weights: the metric's mean over the classes with objects in a draw, or NaN."""
         blocks = np.array_split(weights, -(-weights.shape[1] // DRAWS_AT_ONCE), axis=1)
-        ap = np.hstack([self._run(matches, ~self.truth.crowd, block)[0].mean(axis=1) for block in blocks])
+        objects, wanted = ~self.truth.crowd, THRESHOLDS_OF[self.truth.metric]
+        ap = np.hstack([self._run(matches, objects, block)[0][:, wanted].mean(axis=1) for block in blocks])
         present = np.isfinite(ap).sum(axis=0)
         return np.nansum(ap, axis=0) / np.where(present > 0, present, np.nan)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from odgcn_cli.evaluation.matching import Matcher, Matches
+from odgcn_cli.evaluation.matching import THRESHOLDS_OF, Matcher, Matches
 from odgcn_cli.evaluation.scored import Scored
 from odgcn_cli.structures import Bools, Detections, Floats, GroundTruth, Ints
 from odgcn_cli.structures.arrays import rank_within
@@ -36,6 +36,12 @@ class Figures(msgspec.Struct, frozen=True):
     ARm: float | None
     ARl: float | None
 
+    def named(self, lvis: bool, max_dets: int) -> dict[str, float | None]:
+        """The figures that this protocol and cap have, under their usual names."""
+        hidden = ([] if lvis else ["APr", "APc", "APf"]) + ([] if max_dets > 100 else ["AR"])
+        pairs = msgspec.structs.asdict(self).items()
+        return {f"AR{max_dets}" if name == "AR" else name: v for name, v in pairs if name not in hidden}
+
 
 @dataclass(frozen=True)
 class Accuracy:
@@ -43,6 +49,11 @@ class Accuracy:
     figures: Figures
     class_ap: Floats  # (C, T) NaN for a class with no objects
     precision: Floats  # (T, R) the mean over classes
+
+    @property
+    def value(self) -> float:
+        """The figure that the ground truth's `metric` names."""
+        return getattr(self.figures, self.scored.truth.metric) or 0.0
 
 
 def accuracy(truth: GroundTruth, detections: Detections) -> Accuracy:
@@ -58,7 +69,7 @@ def accuracy(truth: GroundTruth, detections: Detections) -> Accuracy:
     objects = matcher.objects()
     frequency = np.array(truth.federated.frequency if truth.federated else [""] * len(truth.classes))
     figures = Figures(
-        *(defined_mean(class_ap[:, thresholds]) for thresholds in (slice(None), 0, 5)),
+        *(defined_mean(class_ap[:, thresholds]) for thresholds in THRESHOLDS_OF.values()),
         *ap_by_size,
         *(defined_mean(class_ap[frequency == group]) for group in "rcf"),
         *(

@@ -9,10 +9,12 @@ import numpy as np
 
 from odgcn_cli.structures import Bools, Detections, Federated, Floats, GroundTruth, Ints
 from odgcn_cli.structures.arrays import rank_within
+from odgcn_cli.structures.ground_truth import Metric
 from odgcn_cli.structures.kernels import kernel
-from odgcn_cli.structures.overlaps import overlapping_pairs
+from odgcn_cli.structures.overlaps import Pairs, overlapping_pairs
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
+THRESHOLDS_OF: dict[Metric, slice] = {"AP": slice(None), "AP50": slice(0, 1), "AP75": slice(5, 6)}
 ALL_AREAS = (0.0, np.inf)
 
 
@@ -45,11 +47,28 @@ def _checked(truth: GroundTruth, federated: Federated, key: Ints) -> Bools:
     return np.isin(key, np.concatenate([truth.key(truth.image, truth.label), federated.negative]))
 
 
+def _pairs(
+    truth: GroundTruth, detections: Detections, mine: Ints, theirs: Ints, min_iou: float, best_only: bool
+) -> Pairs:
+    """Rows and labelled objects with equal keys, and the IoU of their boxes or of their masks."""
+    if truth.iou_type == "bbox":
+        return overlapping_pairs(
+            mine, detections.xywh, theirs, truth.xywh, min_iou=min_iou, crowd=truth.crowd, best_only=best_only
+        )
+    if detections.masks is None or truth.annotation is None:
+        raise ValueError("mask AP needs rows that carry their masks' overlaps")
+    row, box, iou = detections.masks.pairs(detections.row, truth.annotation)
+    kept = np.flatnonzero((mine[row] == theirs[box]) & (iou > min_iou))
+    if best_only:
+        kept = kept[rank_within(row[kept], iou[kept]) == 0]
+    return Pairs(row[kept], box[kept], iou[kept])
+
+
 def nearest(truth: GroundTruth, detections: Detections, same_class: bool = True) -> tuple[Ints, Floats]:
-    """For each row, the box of `truth` that it overlaps most (-1 for none), and that IoU."""
+    """For each row, the object of `truth` that it overlaps most (-1 for none), and that IoU."""
     mine = truth.key(detections.image, detections.label) if same_class else detections.image
     theirs = truth.key(truth.image, truth.label) if same_class else truth.image
-    pairs = overlapping_pairs(mine, detections.xywh, theirs, truth.xywh, crowd=truth.crowd, best_only=True)
+    pairs = _pairs(truth, detections, mine, theirs, 0.0, best_only=True)
     index, overlap = np.full(len(detections), -1), np.zeros(len(detections))
     index[pairs.query], overlap[pairs.query] = pairs.box, pairs.iou
     return index, overlap
@@ -60,16 +79,12 @@ class Matcher:
 
     def __init__(self, truth: GroundTruth, detections: Detections) -> None:
         self.truth, self.area = truth, detections.xywh[:, 2] * detections.xywh[:, 3]
+        if detections.masks and detections.masks.area is not None:
+            self.area = detections.masks.area[detections.row]
         self.seen, self.unjudged = counted(truth, detections), unjudged(truth, detections)
         keys = np.where(self.seen, truth.key(detections.image, detections.label), -1)
-        row, box, iou = overlapping_pairs(
-            keys,
-            detections.xywh,
-            truth.key(truth.image, truth.label),
-            truth.xywh,
-            min_iou=IOU_THRESHOLDS[0] - 1e-9,
-            crowd=truth.crowd,
-        )
+        theirs = truth.key(truth.image, truth.label)
+        row, box, iou = _pairs(truth, detections, keys, theirs, IOU_THRESHOLDS[0] - 1e-9, best_only=False)
         order = np.lexsort((box, row, -detections.score[row]))
         self.pairs = row[order], box[order], iou[order]
 

@@ -40,6 +40,7 @@ class Scored:
 
     @cached_property
     def ap(self) -> float:
+        """AP, or whichever figure the ground truth's `metric` names."""
         return float(self.resampled_ap(np.ones((len(self.truth.images), 1), np.uint8))[0])
 
     def resampled_ap(self, weights: Ints) -> Floats:

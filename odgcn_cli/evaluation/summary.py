@@ -13,9 +13,12 @@ from odgcn_cli.errors import InputError
 from odgcn_cli.evaluation.bootstrap import paired_interval, resample
 from odgcn_cli.evaluation.deployment import Deployment, deployments
 from odgcn_cli.evaluation.figures import Accuracy, Figures, accuracy
-from odgcn_cli.evaluation.matching import nearest
+from odgcn_cli.evaluation.matching import THRESHOLDS_OF, nearest
+from odgcn_cli.evaluation.protocol import measure_name, other_iou_type
 from odgcn_cli.evaluation.scored import Scored
+from odgcn_cli.runtime.provenance import Provenance, encodable, provenance
 from odgcn_cli.structures import Detections, Floats, GroundTruth, Id
+from odgcn_cli.structures.ground_truth import IouType, Metric
 
 Verdict = Literal["gain", "loss", "unclear", "unchanged", "too_few_images"]
 FEWEST_IMAGES = 20  # with fewer, a bootstrap's interval is far too narrow to give a verdict on
@@ -26,7 +29,7 @@ CHANCE_AUC, USEFUL_AUC = 0.56, 0.65  # how often a right row outscores a wrong o
 class Gain(msgspec.Struct, frozen=True):
     """The change in AP and its 95% interval, as fractions. One image gives no interval."""
 
-    AP: float
+    AP: float  # or in AP50 or AP75, if that is the summary's `metric`
     low: float | None
     high: float | None
     at_equal_rows: float  # with only as many of the best-scored rows as there were before
@@ -94,21 +97,42 @@ class Summary:
     seed: int
     classes: tuple[ClassFigures, ...] = field(repr=False)
     sides: tuple[Accuracy, ...] = field(repr=False, compare=False)
+    provenance: Provenance = field(compare=False)
+    iou_type: IouType = "bbox"
+    metric: Metric = "AP"  # what `gain`, `verdict`, `stages`, `fusion` and `classes` are measured in
+    other: "Summary | None" = None  # for rows with masks: by masks if this one is by boxes, and the reverse
+    names: tuple[str, ...] = ()  # of the files or detectors that are before and after
+
+    @property
+    def measure(self) -> str:
+        """What a report calls the metric, such as "AP50" or "mask AP"."""
+        return measure_name(self.iou_type, self.metric)
+
+    def value(self, figures: Figures | None) -> float | None:
+        """The metric's value, in `before` or `after`."""
+        return getattr(figures, self.metric) if figures else None
 
     def named(self, figures: Figures) -> dict[str, float | None]:
         """The figures that this protocol and cap have, under their usual names."""
-        hidden = [] if self.protocol == "LVIS" else ["APr", "APc", "APf"]
-        hidden += [] if self.max_dets > 100 else ["AR"]
-        pairs = msgspec.structs.asdict(figures).items()
-        return {f"AR{self.max_dets}" if name == "AR" else name: v for name, v in pairs if name not in hidden}
+        return figures.named(self.protocol == "LVIS", self.max_dets)
 
-    def to_dict(self) -> dict[str, Any]:
-        """What `--json` holds."""
+    def _outcome(self) -> dict[str, Any]:
         parts = {
             "before": self.named(self.before),
             "after": self.after and self.named(self.after),
             "gain": self.gain,
             "verdict": self.verdict,
+        }
+        return {key: value for key, value in parts.items() if value is not None}
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` holds."""
+        parts = {
+            **self._outcome(),
+            **({self.other.iou_type: self.other._outcome()} if self.other else {}),
+            "names": dict(zip(("before", "after"), self.names, strict=False)) or None,
+            "iou_type": self.iou_type,
+            "metric": self.metric,
             "held_out": self.held_out,
             "stages": self.stages or None,
             "fusion": self.fusion,
@@ -122,7 +146,8 @@ class Summary:
             "rows": {"before": self.rows_before, "after": self.rows_after},
             "classes": self.classes,
         }
-        return msgspec.json.decode(msgspec.json.encode({k: v for k, v in parts.items() if v is not None}))
+        given = {key: value for key, value in parts.items() if value is not None}
+        return msgspec.json.decode(msgspec.json.encode(given | msgspec.structs.asdict(self.provenance)))
 
     def to_json(self, **more: object) -> str:
         return msgspec.json.format(msgspec.json.encode(self.to_dict() | more)).decode() + "\n"
@@ -145,13 +170,36 @@ def summarize(
     threshold: float | None = None,
     max_dets: int | None = None,
     seed: int = 0,
+    names: Sequence[str] = (),
 ) -> Summary:
     """Score boxes in pixels. The interval comes from `validated`, or else from resampling the images."""
+    truth, held_out = with_cap(truth, max_dets), held_out or validated is not None
+    summary = _summarize(truth, before, after, validated, held_out, threshold, seed)
+    other = other_iou_type(truth, [before] if after is None else [before, after])
+    return replace(
+        summary,
+        other=None if other is None else _summarize(other, before, after, None, held_out, None, seed),
+        names=tuple(map(encodable, names)),
+    )
+
+
+def check_objects(truth: GroundTruth) -> None:
     if not truth.class_counts().any():
         raise InputError("The ground truth has no object to find, other than crowd regions.")
+
+
+def _summarize(
+    truth: GroundTruth,
+    before: Detections,
+    after: Detections | None,
+    validated: Validated | None,
+    held_out: bool,
+    threshold: float | None,
+    seed: int,
+) -> Summary:
+    check_objects(truth)
     if threshold is not None and not 0 <= threshold <= 1:
         raise InputError(f"The threshold must be a score from 0 to 1, not {threshold}.")
-    truth = with_cap(truth, max_dets)
     with ThreadPoolExecutor(2) as pool:  # sorting and the kernels release the GIL
         sides = tuple(pool.map(partial(accuracy, truth), [before] if after is None else [before, after]))
         old, new = sides[0], None if after is None else sides[1]
@@ -161,7 +209,7 @@ def summarize(
             old_ap, new_ap = pool.map(lambda side: side.scored.resampled_ap(weights), sides)
             gain_draws = new_ap - old_ap
     gain = (
-        _gain(old, new, gain_draws, validated.upside if validated else 0)
+        gain_between(old, new, gain_draws, validated.upside if validated else 0)
         if new and gain_draws is not None
         else None
     )
@@ -171,8 +219,8 @@ def summarize(
         before=old.figures,
         after=new.figures if new else None,
         gain=gain,
-        verdict=_verdict(gain, before, new.scored.detections, groups) if gain and new else None,
-        held_out=held_out or validated is not None,
+        verdict=verdict_on(gain, old.scored, new.scored) if gain and new else None,
+        held_out=held_out,
         stages=validated.stages if validated else (),
         fusion=validated.fusion if validated else None,
         deployment=deployments(old.scored, new.scored if new else None, asked, seed)[0] if asked else None,
@@ -187,12 +235,15 @@ def summarize(
         seed=seed,
         classes=_classes(truth, sides),
         sides=sides,
+        provenance=provenance(seed),
+        iou_type=truth.iou_type,
+        metric=truth.metric,
     )
 
 
-def _gain(before: Accuracy, after: Accuracy, draws: Floats, upside: float) -> Gain:
-    old, new, start = before.scored, after.scored, before.figures.AP or 0.0
-    gain = at_equal_rows = (after.figures.AP or 0.0) - start
+def gain_between(before: Accuracy, after: Accuracy, draws: Floats, upside: float = 0.0) -> Gain:
+    old, new, start = before.scored, after.scored, before.value
+    gain = at_equal_rows = after.value - start
     if len(new) > len(old):
         at_equal_rows = new[np.sort(np.argsort(-new.detections.score, kind="stable")[: len(old)])].ap - start
     low, high = paired_interval(gain, draws) if len(old.truth.images) > 1 else (None, None)
@@ -211,10 +262,13 @@ def _scores_rank(scored: Scored) -> bool:
     return bool(not_above - below < len(wrong) and (auc > CHANCE_AUC or auc + 2 * error > USEFUL_AUC))
 
 
-def _verdict(gain: Gain, before: Detections, after: Detections, groups: int) -> Verdict:
+def verdict_on(gain: Gain, before: Scored, after: Scored) -> Verdict:
     columns = ("image", "label", "score", "xywh")
-    if all(np.array_equal(getattr(before, name), getattr(after, name)) for name in columns):
+    pairs = [(getattr(before.detections, name), getattr(after.detections, name)) for name in columns]
+    pairs += [(before.matches.hit, after.matches.hit), (before.matches.ignored, after.matches.ignored)]
+    if all(np.array_equal(*pair) for pair in pairs):  # the matches tell of masks that differ
         return "unchanged"
+    groups = before.truth.images.groups.max() + 1
     if groups < FEWEST_IMAGES or gain.low is None or gain.high is None:
         return "too_few_images"
     return "gain" if gain.low > SMALLEST else "loss" if gain.high < -SMALLEST else "unclear"
@@ -222,7 +276,7 @@ def _verdict(gain: Gain, before: Detections, after: Detections, groups: int) -> 
 
 def _classes(truth: GroundTruth, sides: Sequence[Accuracy]) -> tuple[ClassFigures, ...]:
     ap = np.full((3, len(truth.classes)), np.nan)
-    ap[: len(sides)] = [side.class_ap.mean(axis=1) for side in sides]
+    ap[: len(sides)] = [side.class_ap[:, THRESHOLDS_OF[truth.metric]].mean(axis=1) for side in sides]
     ap[2] = ap[1] - ap[0]
     columns = ([None if np.isnan(value) else value for value in row] for row in ap.tolist())
     return tuple(

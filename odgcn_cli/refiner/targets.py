@@ -2,20 +2,22 @@
 
 import numpy as np
 
-from odgcn_cli.evaluation.matching import IOU_THRESHOLDS, match
+from odgcn_cli.evaluation.matching import IOU_THRESHOLDS, THRESHOLDS_OF, match
 from odgcn_cli.structures import Detections, Floats, GroundTruth, Ints
+from odgcn_cli.structures.ground_truth import Metric
 
 
 def match_rate(truth: GroundTruth, detections: Detections) -> tuple[Floats, Floats]:
-    """The share of COCO's IoU thresholds at which each row is a true positive, and at which it counts."""
-    matches = match(truth, detections)
-    counted = (~matches.ignored).sum(axis=1)
-    return matches.hit.sum(axis=1) / np.maximum(counted, 1), counted / len(IOU_THRESHOLDS)
+    """The share of the metric's IoU thresholds at which each row is right, and at which it counts."""
+    matches, wanted = match(truth, detections), THRESHOLDS_OF[truth.metric]
+    hit, counted = matches.hit[:, wanted], (~matches.ignored[:, wanted]).sum(axis=1)
+    return hit.sum(axis=1) / np.maximum(counted, 1), counted / hit.shape[1]
 
 
-def thresholds_passed(iou: Floats) -> Floats:
+def thresholds_passed(iou: Floats, metric: Metric) -> Floats:
     """The match rate of a row with this IoU, if no other row competes for its object."""
-    return np.searchsorted(IOU_THRESHOLDS, iou, side="right") / len(IOU_THRESHOLDS)
+    thresholds = IOU_THRESHOLDS[THRESHOLDS_OF[metric]]
+    return np.searchsorted(thresholds, iou, side="right") / len(thresholds)
 
 
 def thin(importance: Floats, most: int, seed: int) -> tuple[Ints, Floats]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from odgcn_cli.structures.arrays import Bools, Floats, Ints, check_shape
 from odgcn_cli.structures.boxes import xywh_to_xyxy
+from odgcn_cli.structures.masks import MaskOverlaps
 
 COLUMNS = ("image", "label", "xywh", "score", "row", "source", "alt_label", "alt_score")
 
@@ -30,6 +31,7 @@ class Detections:
     # What a detector or a stage knows of each row, (N,), or of each of its edges, (N, 4).
     extra: dict[str, Floats] = field(default_factory=dict)
     image_sizes: Floats | None = None  # (I, 2) width and height, where the input gives them
+    masks: MaskOverlaps | None = None  # by `row`, for mask AP
 
     @classmethod
     def of(
@@ -57,7 +59,7 @@ class Detections:
         """Parts that have the same columns, and one table of images."""
         columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in COLUMNS}
         extra = {name: np.concatenate([part.extra[name] for part in parts]) for name in parts[0].extra}
-        return cls(**columns, extra=extra, image_sizes=parts[0].image_sizes)
+        return cls(**columns, extra=extra, image_sizes=parts[0].image_sizes, masks=parts[0].masks)
 
     @classmethod
     def stack(cls, sources: Sequence[Self]) -> Self:
@@ -76,7 +78,9 @@ class Detections:
             for source, rows in enumerate(sources)
         ]
         joined = cls.join(parts)
-        return replace(joined[np.argsort(joined.image, kind="stable")], row=np.arange(len(joined)))
+        return replace(
+            joined[np.argsort(joined.image, kind="stable")], row=np.arange(len(joined)), masks=None
+        )
 
     def with_extra(self, shapes: Mapping[str, tuple[int, ...]]) -> Self:
         """With just these extra columns, given as the shape of one row's; those that it lacks are 0."""
@@ -89,7 +93,7 @@ class Detections:
     def __getitem__(self, rows: Ints | Bools | slice) -> Self:
         columns = {name: getattr(self, name)[rows] for name in COLUMNS}
         extra = {name: column[rows] for name, column in self.extra.items()}
-        return type(self)(**columns, extra=extra, image_sizes=self.image_sizes)
+        return type(self)(**columns, extra=extra, image_sizes=self.image_sizes, masks=self.masks)
 
     def of_source(self, source: int) -> Self:
         return self[self.source == source] if source or self.source.any() else self

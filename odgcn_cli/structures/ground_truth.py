@@ -6,13 +6,15 @@ I: images. C: classes. G: boxes.
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 
 from odgcn_cli.structures.arrays import Bools, Floats, Ints, check_shape
 
 Id = int | str
+IouType = Literal["bbox", "segm"]
+Metric = Literal["AP", "AP50", "AP75"]
 LVIS_CAP = 300
 CAPS = (100, 300, 1_000, 3_000, 10_000, 30_000, 100_000, 1_000_000)  # the first is COCO's
 HEADROOM = 1.5  # rows for each object, as wrong rows take places too
@@ -74,6 +76,10 @@ class GroundTruth:
     federated: Federated | None = None
     from_data_yaml: bool = False  # its user will compare figures with `yolo val`'s
     cap: int | None = None  # fixes `max_dets`
+    iou_type: IouType = "bbox"  # whether rows match by their boxes or by their masks
+    metric: Metric = "AP"  # the figure that stages are fitted to, and that gains are measured in
+    coco_file: Path | None = None  # masks are large, so they stay there until they are needed
+    annotation: Ints | None = None  # (G,) each box's place in that file
 
     def __post_init__(self) -> None:
         for name in ("label", "area", "crowd"):
@@ -84,8 +90,8 @@ class GroundTruth:
         return len(self.image)
 
     def __getitem__(self, boxes: Ints | Bools) -> Self:
-        """Some of the boxes, with the same tables and cap."""
-        columns = ("image", "label", "xywh", "area", "crowd")
+        """Some of the boxes, with the same tables and protocol."""
+        columns = ["image", "label", "xywh", "area", "crowd"] + ["annotation"] * (self.annotation is not None)
         return replace(self, cap=self.max_dets, **{name: getattr(self, name)[boxes] for name in columns})
 
     def only_images(self, kept: Ints) -> Self:

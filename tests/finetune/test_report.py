@@ -20,6 +20,7 @@ def test_before_and_after_are_what_detect_and_eval_give(cli, arguments, shapes, 
     cli("eval", *files, "--gt", truth, "--json", tmp_path / "eval.json")
     ours, theirs = (json.loads(path.read_text()) for path in (report, tmp_path / "eval.json"))
     assert 0 < ours["before"]["AP"] != ours["after"]["AP"]
+    assert ours["names"] == {"before": str(trained), "after": str(folder)}
     for side in ("before", "after"):
         assert ours[side] == pytest.approx(theirs[side], abs=1e-6)
 

@@ -12,10 +12,11 @@ import numpy as np
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats.detections.columns import Columns, Named
 from odgcn_cli.formats.detections.detection_file import DetectionFile
-from odgcn_cli.formats.detections.json_rows import JsonRows, NotRows, find_rows
+from odgcn_cli.formats.detections.json_rows import BLOCK_BYTES, JsonRows, NotRows, find_rows
 from odgcn_cli.formats.foreign import rotated_boxes
 from odgcn_cli.formats.ids import Codes, canonical
 from odgcn_cli.formats.json_text import EMPTY_JSON, explain
+from odgcn_cli.formats.masks import BadMask, box_around, parse_mask
 from odgcn_cli.structures import Floats, Id, Ints
 from odgcn_cli.structures.arrays import rank_within
 
@@ -23,7 +24,7 @@ WANTED = "detections (COCO results JSON, JSON by image, CSV with a header, or a 
 MAX_CLASS_SCORES = 10  # kept for a row; the file may hold more
 
 
-class _Row(msgspec.Struct, gc=False):
+class _Row(msgspec.Struct, gc=False, kw_only=True):
     bbox: tuple[float, float, float, float]
     score: float
     image_id: Id | None = None
@@ -36,13 +37,31 @@ class _Row(msgspec.Struct, gc=False):
     rbox: msgspec.Raw = msgspec.Raw()
 
 
+class _MaskRow(_Row, kw_only=True):
+    """COCO's results for segmentation have no box."""
+
+    bbox: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)
+
+    def __post_init__(self) -> None:
+        try:
+            self.bbox = box_around(parse_mask(self.segmentation or b"null")) or self.bbox
+        except BadMask as error:
+            raise ValueError(f"has a mask that {error}") from None
+
+
+def _has_masks_alone(text: JsonRows) -> bool:
+    if text.text.find(b'"segmentation"', text.start, min(text.start + BLOCK_BYTES, text.stop)) < 0:
+        return False
+    return text.text.find(b'"bbox"', text.start, text.stop) < 0 and b'"category_' in text.text
+
+
 def read_coco_results(path: Path, content: bytearray, classes: Named | None = None) -> DetectionFile:
     """The parts of one file share their `classes`."""
     text, columns = find_rows(path, content, WANTED), Columns(path, classes)
     images, classes = columns.images, columns.classes
-    alternatives = []
+    alternatives, row_type = [], _MaskRow if _has_masks_alone(text) else _Row
     try:
-        for rows in text.blocks(_Row):
+        for rows in text.blocks(row_type):
             count = len(columns)
             named = [row for row in rows if row.file_name or row.category_name or row.class_scores]
             rich = rows if named else []  # most files have the four fields alone
@@ -56,7 +75,7 @@ def read_coco_results(path: Path, content: bytearray, classes: Named | None = No
             if any(scores := [row.class_scores for row in rich]):
                 alternatives.append((count, *_best_class_scores(scores, classes)))
     except msgspec.ValidationError:
-        raise _bad_row(path, text, len(columns)) from None
+        raise _bad_row(path, text, len(columns), row_type) from None
 
     classes.of([each.id for each in text.categories])
     file, class_place = columns.file(
@@ -71,6 +90,8 @@ def read_coco_results(path: Path, content: bytearray, classes: Named | None = No
     for first, codes, values in alternatives:
         cells = np.s_[first : first + len(codes), : codes.shape[1]]
         alt_category[cells], alt_score[cells] = class_place[codes], values
+    if row_type is _MaskRow:
+        file = replace(file, boxes_from_masks=True, layout="xywh")
     return replace(file, alt_category=alt_category, alt_score=alt_score)
 
 
@@ -105,9 +126,9 @@ def _require(path: Path, place: Ints, id_field: str, name_field: str) -> None:
         )
 
 
-def _bad_row(path: Path, text: JsonRows, first: int) -> InputError:
+def _bad_row(path: Path, text: JsonRows, first: int, row_type: type[_Row]) -> InputError:
     """Look at the rows one by one, from one known to be no later than the fault."""
-    decoder = msgspec.json.Decoder(_Row, strict=False)
+    decoder = msgspec.json.Decoder(row_type, strict=False)
     for index, raw in enumerate(chain.from_iterable(text.blocks(msgspec.Raw))):
         try:
             if index >= first:
@@ -133,6 +154,8 @@ def _diagnose(where: str, raw: msgspec.Raw, error: msgspec.ValidationError, in_d
         return InputError(f"{where} is not an object with image_id, category_id, bbox and score.")
     if "rbox" in row or "poly" in row or (isinstance(row.get("bbox"), list) and len(row["bbox"]) in (5, 8)):
         return rotated_boxes(where)
+    if "bbox" not in row and "segmentation" in row and "score" in row:
+        return InputError(f"{where} has no bbox, and none can be taken from its mask: {explain(error)}.")
     if "bbox" not in row:
         return InputError(f"{where} has no bbox; its fields are {', '.join(row):.200}. Expected {WANTED}.")
     if "image_id" in row:

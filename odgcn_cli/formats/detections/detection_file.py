@@ -70,6 +70,7 @@ class DetectionFile:
     fixed_box: Bools  # (N,) the row has a mask or keypoints, so the writer leaves its box alone
     layout: Layout | None = None  # of `boxes`, if the file's own names for the numbers say
     text_row: Ints | None = None  # (N,) each row's place in the text, if some were left out
+    boxes_from_masks: bool = False  # the rows have masks alone
 
     def __len__(self) -> int:
         return len(self.score)

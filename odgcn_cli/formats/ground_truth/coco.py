@@ -14,9 +14,9 @@ import numpy as np
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats.foreign import rotated_boxes
 from odgcn_cli.formats.ground_truth.image_sizes import with_image_sizes
-from odgcn_cli.formats.ground_truth.mask_boxes import Segmentation, box_around
 from odgcn_cli.formats.ids import Codes, canonical, in_order, positions, some
 from odgcn_cli.formats.json_text import parse_json
+from odgcn_cli.formats.masks import BadMask, Masked, box_around, parse_mask
 from odgcn_cli.structures import Bools, Classes, Federated, Floats, GroundTruth, Id, Images, Ints
 
 log = logging.getLogger(__name__)
@@ -65,12 +65,8 @@ class _Annotation(msgspec.Struct, gc=False):
     attributes: _Attributes | list[msgspec.Raw] | str | None = None
 
 
-class _Mask(msgspec.Struct, gc=False):
-    segmentation: msgspec.Raw = msgspec.Raw(b"null")
-
-
 class _Masks(msgspec.Struct):
-    annotations: list[_Mask]
+    annotations: list[Masked]
 
 
 class _Dataset(msgspec.Struct):
@@ -106,10 +102,17 @@ def read_coco(path: Path) -> GroundTruth:
         area=_areas(path, np.array([box.area for box in boxes], float), xywh[:, 2] * xywh[:, 3]),
         crowd=crowd,
         federated=_federated(images, categories),
+        coco_file=path,
+        annotation=np.arange(len(boxes)),
     )
     truth = truth[(truth.image >= 0) & (truth.label >= 0) & xywh.any(axis=1)]
     above = path.absolute().parent.parent
     return with_image_sizes(truth, (path.parent, path.parent / "images", above / "images"))
+
+
+def read_masks(path: Path) -> list[Masked]:
+    """Each annotation's mask, still as text."""
+    return parse_json(path, msgspec.json.Decoder(_Masks).decode, WANTED).annotations
 
 
 def _parse(path: Path, text: bytearray) -> _Dataset:
@@ -135,10 +138,9 @@ def _boxes_from_masks(path: Path, text: bytearray, boxes: list[_Annotation]) -> 
     if not rows:
         return
     masks, filled = msgspec.json.decode(text, type=_Masks).annotations, 0
-    decoder = msgspec.json.Decoder(Segmentation, strict=False)
     for row in rows:
-        with suppress(msgspec.ValidationError):
-            if box := box_around(decoder.decode(masks[row].segmentation)):
+        with suppress(msgspec.ValidationError, BadMask):
+            if box := box_around(parse_mask(masks[row].segmentation)):
                 boxes[row].bbox, filled = box, filled + 1
     if filled:
         log.info("%s: %d annotations have no box, or an empty one, so their masks give it.", path, filled)

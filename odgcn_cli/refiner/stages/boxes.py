@@ -9,14 +9,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from odgcn_cli.evaluation.matching import nearest
+from odgcn_cli.evaluation.matching import match, nearest
 from odgcn_cli.refiner.features.neighbours import ANY, NEAREST, SAME, SPREAD
 from odgcn_cli.refiner.features.scene import Scene
 from odgcn_cli.refiner.learners.forest import Features, Forest, TreeParams
 from odgcn_cli.refiner.stage import Context, Stage, TrainSet
-from odgcn_cli.refiner.targets import match_rate, thin
+from odgcn_cli.refiner.targets import thin
 from odgcn_cli.structures import Bools, Detections, Floats, Ints
 from odgcn_cli.structures.boxes import iou, xywh_to_xyxy, xyxy_to_xywh
+from odgcn_cli.structures.ground_truth import Metric
 
 TREES = TreeParams(trees=100, leaves=16, rate=0.1, l2=20, feature_share=0.4, random_cuts=False)
 MOST_ROWS = 15_000
@@ -26,6 +27,8 @@ PARTS = 4
 STRENGTHS = np.linspace(0, 1, 11)
 CAUTION = 1.0  # standard errors that are taken off a measured gain
 LEAST_GAIN = 0.0003  # in mean IoU; less is not worth the time
+# The IoUs between which a better box earns more: a metric's thresholds, blurred.
+IOU_RANGE: dict[Metric, tuple[float, float]] = {"AP": (0.45, 0.975), "AP50": (0.4, 0.6), "AP75": (0.65, 0.85)}
 OUTWARD = np.array([-1.0, -1.0, 1.0, 1.0])
 AXIS, OPPOSITE, ACROSS = np.array([0, 1, 0, 1]), np.array([2, 3, 0, 1]), np.array([1, 0, 1, 0])
 OF_THE_ROW = (
@@ -49,7 +52,7 @@ class Boxes(Stage, frozen=True):
         objects = train_set.truth[~train_set.truth.crowd]
         scene = Scene(detections, priors)
         target, overlap = nearest(objects, detections)
-        matched = match_rate(train_set.truth, detections)[0] > 0
+        matched = match(train_set.truth, detections).hit.any(axis=1)
         moved_rows = max(MOVED_ROWS, 2 * np.bincount(objects.image).max(initial=0).item())
         useful = (overlap > 0.4) & (matched | (detections.score > 0.1)) & (scene.rank < moved_rows)
         rows, _ = thin(useful * np.sqrt(detections.score + 1e-6), MOST_ROWS, seed)
@@ -80,8 +83,13 @@ class Boxes(Stage, frozen=True):
             return None
         for half in (first_half, ~first_half):
             shift[half] = grow(~half, trees.shortened(0.5)).predict(features).reshape(-1, 4)[half]
-        worth = priors.rarity(label, 0.5) * matched[rows]
-        strength = best_strength(detections.xywh[rows], objects.xywh[target[rows]], shift, worth, group)
+        counts, metric = matched[rows], objects.metric
+        if metric == "AP50":  # a match has nothing to win there: all the gain is in objects narrowly missed
+            counts = counts | ~np.isin(target[rows], target[matched])
+        worth = priors.rarity(label, 0.5) * counts
+        strength = best_strength(
+            detections.xywh[rows], objects.xywh[target[rows]], shift, worth, group, metric
+        )
         if not strength:
             return None
         forest = grow(np.ones(len(rows), bool), trees).scaled(strength)
@@ -96,17 +104,21 @@ class Boxes(Stage, frozen=True):
         return replace(detections, xywh=xywh)
 
 
-def best_strength(xywh: Floats, true_xywh: Floats, shift: Floats, weight: Floats, group: Ints) -> float:
+def best_strength(
+    xywh: Floats, true_xywh: Floats, shift: Floats, weight: Floats, group: Ints, metric: Metric = "AP"
+) -> float:
     """The share of out-of-sample shifts that surely gives the best boxes; 0 if none surely helps."""
+    low, high = IOU_RANGE[metric]
+    least_gain = LEAST_GAIN * (high - low) / np.ptp(IOU_RANGE["AP"])
 
     def quality(strength: float) -> Any:  # a smooth count of the IoU thresholds passed, by group
-        return np.bincount(group, weight * iou(shifted(xywh, strength * shift), true_xywh).clip(0.45, 0.975))
+        return np.bincount(group, weight * iou(shifted(xywh, strength * shift), true_xywh).clip(low, high))
 
     gains = np.array([quality(strength) for strength in STRENGTHS]) - quality(0)
     size = np.bincount(group, weight)
     noise = np.linalg.norm(gains - gains.sum(axis=1, keepdims=True) * size / (size.sum() + 1e-12), axis=1)
     best = np.argmax(gains.sum(axis=1) - CAUTION * noise)
-    return float(STRENGTHS[best]) if gains[best].sum() > LEAST_GAIN * weight.sum() else 0.0
+    return float(STRENGTHS[best]) if gains[best].sum() > least_gain * weight.sum() else 0.0
 
 
 def moved(scene: Scene, rows: Ints | slice, shift: Floats) -> Floats:

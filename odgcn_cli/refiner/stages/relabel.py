@@ -54,7 +54,7 @@ class Relabel(Stage, frozen=True):
         objects = truth[~truth.crowd]
         found_already = np.zeros(len(objects) + 1)  # the last is for "no object"
         target, overlap = nearest(objects, detections)
-        np.maximum.at(found_already, target, thresholds_passed(overlap))
+        np.maximum.at(found_already, target, thresholds_passed(overlap, truth.metric))
         sources = detections[rank_within(detections.image, detections.score) < SOURCE_ROWS]
         images = np.unique(detections.image)
         if len(images) < GROUPS:
@@ -69,7 +69,7 @@ class Relabel(Stage, frozen=True):
             offer = propose(Scene(part, priors), _confusion(others, objects, priors), offered)
             added = replace(part[offer.row], label=offer.label)
             target, overlap = nearest(objects, added)
-            gain = (thresholds_passed(overlap) - found_already[target]).clip(min=0)
+            gain = (thresholds_passed(overlap, truth.metric) - found_already[target]).clip(min=0)
             judged = (gain > 0) | ~unjudged(truth, added)
             rows, weight = thin(np.where(gain > 0, 1e3, 1.0) * judged, MOST_MISSES // GROUPS, seed)
             columns = {name: column[rows] for name, column in offer.features.items()}
@@ -134,7 +134,7 @@ def _confusion(detections: Detections, objects: GroundTruth, priors: Priors) -> 
     row, box, iou = overlapping_pairs(
         detections.image, detections.xywh, objects.image, objects.xywh, min_iou=0.49
     )
-    fit = thresholds_passed(iou) * (detections.label[row] != objects.label[box])
+    fit = thresholds_passed(iou, objects.metric) * (detections.label[row] != objects.label[box])
     seen = np.bincount(detections.label[row] * classes + objects.label[box], fit, classes**2).reshape(
         classes, -1
     )

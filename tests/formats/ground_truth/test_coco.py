@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis.extra.numpy import array_shapes, arrays
 from pycocotools import mask as masks
 
-from odgcn_cli.formats.ground_truth.mask_boxes import RunLengths, box_around
 from odgcn_cli.formats.ground_truth.reader import read_ground_truth
 from odgcn_cli.formats.images import locate_table
+from odgcn_cli.formats.masks import RunLengths, box_around
 from tests.formats.ground_truth.test_yolo import blank
 from tests.formats.samples import changed, fixture_rows, fixture_truth, in_layout, save
 

@@ -50,7 +50,9 @@ class Comparison:
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` holds."""
-        other = {kind: {"results": rows} for kind, rows in self.by_iou_type.items() if kind != self.iou_type}
+        other: dict[str, Any] = {
+            kind: {"results": rows} for kind, rows in self.by_iou_type.items() if kind != self.iou_type
+        }
         scope = ("iou_type", "metric", "protocol", "max_dets", "images", "groups", "objects")
         parts = {"results": self.results, **other, **{key: getattr(self, key) for key in scope}}
         return msgspec.json.decode(msgspec.json.encode(parts | msgspec.structs.asdict(self.provenance)))

@@ -78,7 +78,8 @@ class Matcher:
     """Finds once which rows could match which boxes, and then matches them for any range of areas."""
 
     def __init__(self, truth: GroundTruth, detections: Detections) -> None:
-        self.truth, self.area = truth, detections.xywh[:, 2] * detections.xywh[:, 3]
+        self.truth = truth
+        self.area: Floats = detections.xywh[:, 2] * detections.xywh[:, 3]
         if detections.masks and detections.masks.area is not None:
             self.area = detections.masks.area[detections.row]
         self.seen, self.unjudged = counted(truth, detections), unjudged(truth, detections)

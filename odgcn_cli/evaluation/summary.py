@@ -127,9 +127,10 @@ class Summary:
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` holds."""
+        other: dict[str, Any] = {self.other.iou_type: self.other._outcome()} if self.other else {}
         parts = {
             **self._outcome(),
-            **({self.other.iou_type: self.other._outcome()} if self.other else {}),
+            **other,
             "names": dict(zip(("before", "after"), self.names, strict=False)) or None,
             "iou_type": self.iou_type,
             "metric": self.metric,

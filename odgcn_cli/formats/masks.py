@@ -101,7 +101,7 @@ def _read_counts(letters: Ints, counts: Ints) -> int:
     """
     count = value = shift = 0
     for i in range(len(letters)):
-        bits = np.int64(letters[i]) - 48
+        bits = int(np.int64(letters[i])) - 48
         if bits < 0 or bits > 0x3F or shift > 25:
             return -1
         value |= (bits & 0x1F) << shift

@@ -52,7 +52,7 @@ class Boxes(Stage, frozen=True):
         objects = train_set.truth[~train_set.truth.crowd]
         scene = Scene(detections, priors)
         target, overlap = nearest(objects, detections)
-        matched = match(train_set.truth, detections).hit.any(axis=1)
+        matched = match(train_set.truth, detections).hit.sum(axis=1) > 0
         moved_rows = max(MOVED_ROWS, 2 * np.bincount(objects.image).max(initial=0).item())
         useful = (overlap > 0.4) & (matched | (detections.score > 0.1)) & (scene.rank < moved_rows)
         rows, _ = thin(useful * np.sqrt(detections.score + 1e-6), MOST_ROWS, seed)

@@ -6,6 +6,7 @@ import io
 import itertools
 import json
 from contextlib import redirect_stdout
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,7 +18,12 @@ from pycocotools.cocoeval import COCOeval
 
 import odgcn_cli
 from odgcn_cli import InputError, Stated
-from tests.evaluation.cases import TWELVE
+from odgcn_cli.api.evaluating import read_results
+from odgcn_cli.evaluation.summary import summarize
+from odgcn_cli.report import masks as masks_report
+from odgcn_cli.report.wording import Statement
+from odgcn_cli.structures import Detections
+from tests.evaluation.cases import TWELVE, simulate
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")  # in pycocotools' decode
 
@@ -195,3 +201,26 @@ def test_a_real_mask_r_cnn(data):
     truth, rows = (json.loads(gzip.decompress(each.read_bytes())) for each in (gt, path))
     masks = odgcn_cli.evaluate(path, gt=gt, iou_type="segm").to_dict()["before"]
     assert masks == reference({"info": {}} | truth, rows, "segm") and round(100 * masks["AP"], 2) == 59.79
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_row_keeps_its_mask_under_another_class_and_on_some_of_the_labels(tmp_path, seed):
+    truth, rows = scene(seed)
+    path, gt = written(tmp_path, truth, rows)
+    labels, (given,) = read_results([path], gt, None, PLAIN, None, "segm", "AP")
+    added = replace(given, label=1 - given.label, score=given.score / 7)
+    rows += [row | {"category_id": 3 - row["category_id"], "score": row["score"] / 7} for row in rows]
+    kept = np.arange(len(labels)) != 1
+    del truth["annotations"][1]
+    summary = summarize(labels[kept], Detections.join([given, added]))
+    assert summary.to_dict()["before"] == reference(truth, rows, "segm")
+
+
+def test_advice_does_not_hide_a_loss_in_masks():
+    truth, rescored = simulate(40)
+    better, worse = summarize(truth, rescored(0), rescored(2)), summarize(truth, rescored(2), rescored(0))
+    summary = replace(better, other=replace(worse, iou_type="segm"))
+    advice = Statement("Deploy it", "", "good")
+    assert masks_report.qualified(advice, better) == advice
+    assert masks_report.qualified(advice, summary).headline == "Deploy it only if you use the boxes alone"
+    assert masks_report.other_verdict(summary).headline.startswith("Masks: Worse")

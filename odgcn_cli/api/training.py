@@ -10,6 +10,7 @@ import numpy as np
 
 from graphs import KINDS, Graph
 from odgcn_cli.alignment.aligned import NOTHING_STATED
+from odgcn_cli.alignment.masks import with_masks
 from odgcn_cli.alignment.source_order import signature_variance
 from odgcn_cli.alignment.stated import Stated
 from odgcn_cli.api.refining import Refiner
@@ -20,6 +21,7 @@ from odgcn_cli.detectors.image_files import image_folder
 from odgcn_cli.detectors.settings import NO_OVERRIDES
 from odgcn_cli.errors import InputError
 from odgcn_cli.evaluation.operating import fit_threshold_map
+from odgcn_cli.evaluation.protocol import with_protocol
 from odgcn_cli.evaluation.scored import Scored
 from odgcn_cli.evaluation.summary import Summary, summarize, with_cap
 from odgcn_cli.formats.ids import some
@@ -38,6 +40,7 @@ from odgcn_cli.refiner.stages.odgcn import Pooling
 from odgcn_cli.refiner.validation.cross_validation import CrossValidator
 from odgcn_cli.refiner.validation.related import with_groups
 from odgcn_cli.structures import Detections, GroundTruth
+from odgcn_cli.structures.ground_truth import IouType, Metric
 
 log = logging.getLogger(__name__)
 
@@ -72,6 +75,8 @@ def train(
     detector: Overrides = NO_OVERRIDES,
     device: str | None = None,
     threshold: float | None = None,
+    iou_type: IouType | None = None,
+    metric: Metric = "AP",
     max_dets: int | None = None,
     seed: int = 0,
 ) -> Training:
@@ -91,6 +96,7 @@ def train(
     if scores_only and len(specs) > 1:
         raise InputError("--scores-only keeps the rows of one file, so it cannot fuse several.")
     truth, files = read_files(specs, Path(gt), split, stated)
+    truth, files = with_protocol(truth, iou_type, metric), with_masks(files, len(specs), iou_type)
     if len(truth.classes) > MAX_CLASSES:
         raise InputError(f"{gt} has {len(truth.classes):,} classes; training holds at most {MAX_CLASSES:,}.")
     given_graphs = tuple(_carried_over(Path(path), truth) for path in graphs)

@@ -1,8 +1,6 @@
 """The options that shape a report, and the one function that gives it."""
 
 import logging
-import shlex
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -109,7 +107,6 @@ def present(
             images=images,
             title=title,
             note=note,
-            provenance=_provenance(summary),
         )
         more["diagnostics"] = diagnosis.numbers
         if opening.costs:
@@ -124,14 +121,3 @@ def present(
     terminal.show(summary, opening, title, note)  # last, so that a closed pipe cannot cost the files
     if html:
         log.info("The full report is in %s.", html)
-
-
-def _provenance(summary: "Summary") -> dict[str, object]:
-    """What the foot of the page shows."""
-    from importlib.metadata import version
-
-    return {
-        "version": version("odgcn"),
-        "command": shlex.join(["odgcn", *sys.argv[1:]]),
-        "seed": summary.seed,
-    }

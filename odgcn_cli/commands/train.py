@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from odgcn_cli.commands import detect, presenting, reading_options
+from odgcn_cli.commands import detect, presenting, protocol_options, reading_options
 from odgcn_cli.refiner.pixels.spec import DEFAULT_BACKBONE, DEFAULT_SIDE, parse_modules
 from odgcn_cli.runtime.outputs import check_outputs
 
@@ -80,6 +80,8 @@ def run(
     nms_free: detect.NmsFree = False,
     class_names: detect.ClassNames = None,
     device: detect.Device = None,
+    iou_type: protocol_options.IouType = None,
+    metric: protocol_options.Metric = "AP",
     max_dets: presenting.MaxDets = None,
     split: reading_options.FittingSplit = None,
     boxes: reading_options.Boxes = None,
@@ -120,6 +122,8 @@ def run(
         ),
         device=device,
         threshold=threshold,
+        iou_type=iou_type,
+        metric=metric,
         max_dets=max_dets,
         seed=seed,
     )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from odgcn_cli.evaluation.deployment import Deployment, OperatingPoint, Outcome, best_point, same_threshold
 from odgcn_cli.evaluation.error_costs import error_costs
 from odgcn_cli.evaluation.summary import FEWEST_IMAGES, Summary
-from odgcn_cli.report import wording
+from odgcn_cli.report import masks, wording
 from odgcn_cli.report.wording import Statement, points, score, signed
 
 if TYPE_CHECKING:  # it brings the whole refiner, which `eval` does not need
@@ -36,6 +36,15 @@ class Answer:
 
 def answer(summary: Summary, names: Sequence[str] = (), usage: "Usage | None" = None) -> Answer:
     """`names` are those of the files before and after; `usage` comes with a trained model."""
+    opening = _answer(summary, names, usage)
+    if (other := masks.other_verdict(summary)) is None:
+        return opening
+    return replace(
+        opening, action=masks.qualified(opening.action, summary), reasons=[*opening.reasons, other]
+    )
+
+
+def _answer(summary: Summary, names: Sequence[str], usage: "Usage | None") -> Answer:
     before, *others = (side.scored for side in summary.sides)
     if not others:
         return _one_file(summary, best_point(before))
@@ -83,7 +92,7 @@ def _action(
     threshold, gained = score(at.before.threshold), summary.verdict == "gain"
     go = f"Deploy {new}" if verb == "deploy" else f"Switch to {new}"
     if summary.verdict == "loss":
-        return Statement(f"Do not {verb}", f"Keep {old}, as AP falls.", "bad"), False
+        return Statement(f"Do not {verb}", f"Keep {old}, as {summary.measure} falls.", "bad"), False
     if not summary.scores_rank:
         detail = f"Then compare again. Use {new} only if there are none." if gained else "Then compare again."
         return Statement("Export the detector's real scores first", detail), gained
@@ -111,8 +120,8 @@ def _action(
     if outcome == "trade":
         detail = f"AP rises, but threshold {threshold} no longer gives the same balance."
         return Statement(f"{go} only with a new threshold", detail), True
-    detail = f"The gain in AP brings nothing measurable at threshold {threshold}."
-    return Statement(f"{go} only if AP is what you need", detail), True
+    detail = f"The gain in {summary.measure} brings nothing measurable at threshold {threshold}."
+    return Statement(f"{go} only if {summary.measure} is what you need", detail), True
 
 
 def _at_threshold(at: Deployment, outcome: Outcome | None, yours: bool) -> Statement:

@@ -8,7 +8,7 @@ from odgcn_cli.structures import Id
 
 
 def class_csv(summary: Summary) -> str:
-    figures = ["AP"] if summary.after is None else ["AP_before", "AP_after", "AP_gain"]
+    figures = [summary.metric + end for end in (("_before", "_after", "_gain") if summary.after else ("",))]
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(["class_id", "class", "objects", *figures])

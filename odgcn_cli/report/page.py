@@ -1,13 +1,13 @@
 """The HTML report: one file that loads nothing else. The template escapes every name."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 import jinja2
+from msgspec.structs import asdict
 
 from odgcn_cli.evaluation.diagnostics import Diagnosis
 from odgcn_cli.evaluation.summary import Summary
-from odgcn_cli.report import charts, wording
+from odgcn_cli.report import charts, masks, wording
 from odgcn_cli.report.answer import Answer
 from odgcn_cli.report.gallery import gallery
 
@@ -20,7 +20,6 @@ def render(
     images: Path | None = None,
     title: str | None = None,
     note: str | None = None,
-    provenance: Mapping[str, object] | None = None,
 ) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("odgcn_cli.report"),
@@ -33,12 +32,13 @@ def render(
     return environment.get_template("report.html").render(
         summary=summary,
         answer=answer,
-        provenance=provenance or {},
+        provenance={key: v for key, v in asdict(summary.provenance).items() if v is not None},
         numbers=diagnosis.numbers,
         title=title or "Detection report",
         note=note,
         yolo_val=wording.yolo_val_note(summary),
         wording=wording,
+        figures=masks.figures_table(summary),
         plot=charts,
         charts=charts.precision_recall(summary) + charts.calibration(diagnosis.numbers),
         pictures=gallery(diagnosis.kept, images) if images else None,

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from odgcn_cli.evaluation.summary import Summary
-from odgcn_cli.report import wording
+from odgcn_cli.report import masks, wording
 from odgcn_cli.report.answer import Answer
 from odgcn_cli.report.text import printable
 from odgcn_cli.report.wording import Table, points, signed
@@ -41,7 +41,7 @@ def show(summary: Summary, answer: Answer, title: str | None = None, note: str |
     console.print(_drawn(wording.deployment_table(answer.deployment)))
     if answer.costs:
         console.print(_drawn(wording.costs_table(answer.costs)))
-    console.print(_drawn(wording.figures_table(summary)))
+    console.print(_drawn(masks.figures_table(summary)))
     if classes := _classes(summary):
         console.print(_drawn(classes))
     if summary.fusion:
@@ -55,7 +55,7 @@ def show(summary: Summary, answer: Answer, title: str | None = None, note: str |
             ]
             for s in summary.stages
         ]
-        console.print(_drawn(Table(["Stage", "AP gain"], shares)))
+        console.print(_drawn(Table(["Stage", f"{summary.measure} gain"], shares)))
     console.print()
     say(
         f"In short: {answer.action.headline[0].lower()}{answer.action.headline[1:]}.",
@@ -66,7 +66,7 @@ def show(summary: Summary, answer: Answer, title: str | None = None, note: str |
 def _classes(summary: Summary) -> Table | None:
     present = [row for row in summary.classes if row.objects]
     if summary.after is None:
-        header = ["Class", "Objects", "AP"]
+        header = ["Class", "Objects", summary.measure]
         ranked = sorted(present, key=lambda row: -(row.before or 0))
     else:
         header = ["Class", "Objects", "Before", "After", "Change"]

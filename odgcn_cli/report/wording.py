@@ -66,31 +66,33 @@ def nothing_kept(summary: Summary) -> bool:
 
 
 def verdict(summary: Summary) -> Statement:
-    before, after, gain = summary.before, summary.after, summary.gain
+    before, after = summary.value(summary.before), summary.value(summary.after)
+    name, gain = summary.measure, summary.gain
+    opening = name[0].upper() + name[1:]
     if after is None or gain is None:
-        return Statement(f"AP {points(before.AP)}", f"From {count(summary.rows_before, 'row')}.")
-    moved = f"AP goes from {points(before.AP)} to {points(after.AP)}"
+        return Statement(f"{opening} {points(before)}", f"From {count(summary.rows_before, 'row')}.")
+    moved = f"{opening} goes from {points(before)} to {points(after)}"
     moved += " on held-out images" if summary.held_out else ""
     moved += "." if gain.low is None else f" (95% interval {signed(gain.low)} to {signed(gain.high)})."
     if summary.verdict == "unchanged":
         same = "No stage helped, so the refiner changes nothing" if nothing_kept(summary) else "No change"
-        return Statement(same, f"The detections are the same before and after, with AP {points(before.AP)}.")
+        return Statement(same, f"The detections are the same before and after, with {name} {points(before)}.")
     if nothing_kept(summary):
-        detail = f"Refining was measured at {signed(gain.AP)} AP: {moved}"
+        detail = f"Refining was measured at {signed(gain.AP)} {name}: {moved}"
         return Statement("No stage helped, so the refiner changes nothing", detail)
     if summary.verdict == "gain" and not summary.scores_rank:
-        return Statement(f"The scores ranked nothing, and new ones give {signed(gain.AP)} AP", moved)
+        return Statement(f"The scores ranked nothing, and new ones give {signed(gain.AP)} {name}", moved)
     if summary.verdict == "gain":
-        return Statement(f"Better: {signed(gain.AP)} AP", moved, "good")
+        return Statement(f"Better: {signed(gain.AP)} {name}", moved, "good")
     if summary.verdict == "loss":
-        return Statement(f"Worse: {signed(gain.AP)} AP", moved, "bad")
+        return Statement(f"Worse: {signed(gain.AP)} {name}", moved, "bad")
     if summary.verdict == "too_few_images":
         detail = (
             f"{moved} With fewer than {FEWEST_IMAGES} unrelated images or groups, no interval can be trusted."
         )
-        return Statement(f"Too few images to tell: {signed(gain.AP)} AP", detail)
+        return Statement(f"Too few images to tell: {signed(gain.AP)} {name}", detail)
     detail = f"{moved} The interval includes zero, so this may be chance."
-    return Statement(f"No clear gain: {signed(gain.AP)} AP", detail)
+    return Statement(f"No clear gain: {signed(gain.AP)} {name}", detail)
 
 
 def yolo_val_note(summary: Summary) -> str | None:
@@ -120,16 +122,16 @@ def rows_note(summary: Summary) -> str | None:
     extra = summary.gain.AP - summary.gain.at_equal_rows
     return (
         f"{counts} With only the best {summary.rows_before:,}, the change is "
-        f"{signed(summary.gain.at_equal_rows)} AP. The other {signed(extra)} comes from the extra "
-        "low-scored rows, which a score threshold would drop."
+        f"{signed(summary.gain.at_equal_rows)} {summary.measure}. The other {signed(extra)} comes from "
+        "the extra low-scored rows, which a score threshold would drop."
     )
 
 
 def fusion_table(summary: Summary, fusion: Fusion) -> Table:
     rows = [[s.name + " (before)" * s.best, points(s.AP), signed(-s.worth)] for s in fusion.sources]
     rows.append(["Weighted Boxes Fusion, untuned", points(fusion.wbf), ""])
-    rows.append(["odgcn (after)", points(summary.after.AP if summary.after else None), ""])
-    return Table(["Source", "AP", "Fusing without it"], rows)
+    rows.append(["odgcn (after)", points(summary.value(summary.after)), ""])
+    return Table(["Source", summary.measure, "Fusing without it"], rows)
 
 
 def fusion_note(fusion: Fusion) -> str | None:

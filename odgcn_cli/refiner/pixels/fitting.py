@@ -119,7 +119,7 @@ def _fit_probe(head: Head, data: Examples, k: int, effort: float, rng: np.random
     label, named = (
         tensor(np.append(data.objects.label, rest)) for rest in (data.under, data.detections.label)
     )
-    own_fit = thresholds_passed(data.overlap)
+    own_fit = thresholds_passed(data.overlap, data.objects.metric)
     on_object, fit = (tensor(np.append(np.ones(objects), rest)) for rest in (data.on_object, own_fit))
     judged = tensor(np.append(np.zeros(objects), data.counts))
     of_objects = data.object_rarity * (data.object_head != k)

@@ -40,6 +40,19 @@ def main() -> None:
             ("explain", demo[0], "--model", scratch / "simulated.odgcn", "--image-id", 601),
             ("explain", detections, "--model", model, "--image-id", 139),
         )
+        row(
+            "`compare`: the demo's pair; yolo11n's, and a third file",
+            ("compare", *demo[:2], "--gt", demo[2]),
+            ("compare", detections, out, files_of(data, "retinanet-r50")[0], "--gt", truth),
+        )
+        sets = (("bccd", "bccd-b"), ("ssd-resnet50-fpn", "ssd-mobilenet-v1-fpn", "retinanet-r50"))
+        fusions = (
+            [*(files_of(data, n)[0] for n in each), "--gt", files_of(data, each[0])[1]] for each in sets
+        )
+        row(
+            "`train`, fusing: 2 files of 87 images; 3 of 5,000",
+            *(("train", *each, "-o", model) for each in fusions),
+        )
         build = ("graph", "build", "--kind", "relationship", "-o", graph, "--gt")
         row(
             "`graph build`: 4 images; train2017",

@@ -1,6 +1,6 @@
 """Whether the verdict from a small training set holds: on all the other images, and under other seeds.
 
-python -m benchmarks.small_sets [draws] [seeds] [--draws 3]
+python -m benchmarks.small_sets [draws] [seeds] [field] [--draws 3]
 """
 
 import logging
@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import odgcn_cli as odgcn
-from benchmarks.data import arguments, files_of, header, image_ids, line, only, read, write
+from benchmarks.data import FIELD_FILES, arguments, files_of, header, image_ids, line, only, read, write
 
 NAMES = ("yolo11n", "retinanet-r50", "ssd-mobilenet-v1", "frcnn-inception-v2", "yolov3", "mobilenet-yolo")
 SIZES = (100, 300, 1000)
@@ -67,9 +67,27 @@ def seeds(data: Path) -> None:
         line(name, *gains, f"{np.ptp(gains):.2f}")
 
 
+def field(data: Path) -> None:
+    """`train`'s own held-out figures on other people's projects."""
+    header("Detections", "Images (groups)", "AP", "Gain (95% interval)", "Verdict")
+    for name in FIELD_FILES:
+        detections, labels = files_of(data, name)
+        summary = odgcn.train(detections, gt=labels).summary
+        gain = "{:+.2f} ({:+.2f} to {:+.2f})".format(
+            *(100 * getattr(summary.gain, key) for key in ("AP", "low", "high"))
+        )
+        line(
+            name,
+            f"{summary.images:,} ({summary.groups:,})",
+            f"{100 * summary.before.AP:.2f}",
+            gain,
+            summary.verdict,
+        )
+
+
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("parts", nargs="*", default=["draws", "seeds"])
+    parser.add_argument("parts", nargs="*", default=["draws", "seeds", "field"])
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--draws", type=int, default=3)
     options = parser.parse_args()
@@ -78,6 +96,8 @@ def main() -> None:
             draws(options.data, pool, options.draws)
     if "seeds" in options.parts:
         seeds(options.data)
+    if "field" in options.parts:
+        field(options.data)
 
 
 if __name__ == "__main__":

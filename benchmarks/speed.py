@@ -69,6 +69,33 @@ def with_a_crowded_image(rows: Rows, truth: Truth) -> tuple[Rows, Truth]:
     return [row | {"image_id": first} for row in random.Random(0).sample(others, 3000)] + others, truth
 
 
+def with_4900_classes(rows: Rows, truth: Truth) -> tuple[Rows, Truth]:
+    def split(boxes: Rows) -> Rows:
+        return [box | {"category_id": 54 * box["category_id"] + box["image_id"] % 54} for box in boxes]
+
+    classes = [{"id": c, "name": f"class {c}"} for c in range(54, 4954)]
+    return split(rows), truth | {"categories": classes, "annotations": split(truth["annotations"])}
+
+
+def dense() -> tuple[Rows, Truth]:
+    """Simulated: five images with 5,000 objects each."""
+    rng = random.Random(0)
+    boxes = [
+        {
+            "id": n + 1,
+            "image_id": n % 5,
+            "category_id": 1,
+            "bbox": [rng.uniform(0, 4000), rng.uniform(0, 4000), 30, 30],
+        }
+        for n in range(25_000)
+    ]
+    rows = [
+        box | {"bbox": [v + rng.gauss(0, 2) for v in box["bbox"]], "score": rng.random()} for box in boxes
+    ]
+    images = [{"id": n, "width": 4040, "height": 4040} for n in range(5)]
+    return rows, {"images": images, "categories": [{"id": 1, "name": "cell"}], "annotations": boxes}
+
+
 def ratios(rows: Rows, truth: Truth, scratch: Path) -> None:
     own = costs(rows, truth, scratch, repeats=5)
     p = python("-c", PYCOCOTOOLS, scratch / "detections.json", scratch / "truth.json")
@@ -94,6 +121,8 @@ def shapes(rows: Rows, truth: Truth, scratch: Path) -> None:
         ("1,000 images", some),
         ("1,000 images, one with 3,000 boxes", with_a_crowded_image(*some)),
         ("1,000 images, 1,200 classes", with_1200_classes(*some)),
+        ("50 images, 4,900 classes", with_4900_classes(*few)),
+        ("5 simulated images of 5,000 objects", dense()),
     ):
         line(name, *cells(costs(*case, scratch)))
 

@@ -59,7 +59,7 @@ class Validated:
 
     stages: tuple[StageShare, ...]
     gain_draws: Floats  # over resampled images and repeated fits
-    upside: float  # the share by which the saved model, fitted on more images, may beat the measured ones
+    upside: float  # of AP: how far the saved model, fitted on more images, may beat the measured ones
     fusion: Fusion | None = None
 
 
@@ -248,7 +248,7 @@ def gain_between(before: Accuracy, after: Accuracy, draws: Floats, upside: float
     if len(new) > len(old):
         at_equal_rows = new[np.sort(np.argsort(-new.detections.score, kind="stable")[: len(old)])].ap - start
     low, high = paired_interval(gain, draws) if len(old.truth.images) > 1 else (None, None)
-    return Gain(gain, low, high and high + upside * max(high, 0), at_equal_rows)
+    return Gain(gain, low, None if high is None else high + upside, at_equal_rows)
 
 
 def _scores_rank(scored: Scored) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from odgcn_cli.evaluation.bootstrap import paired_interval
 from odgcn_cli.evaluation.summary import StageShare, Validated
 from odgcn_cli.refiner.chain import Chain
 from odgcn_cli.refiner.class_subset import ClassSubset
@@ -55,7 +56,11 @@ def fit_model(
     )
     shares = _shares(validator.steps, repeat.shares, {type(stage) for stage in chain.stages})
     fusion = ablate(validator, repeat, alone) if len(alone) > 1 else None
-    upside = float(np.interp(np.log(truth.class_counts().sum()), np.log(OBJECTS), UPSIDE))
+    settled = sum(
+        gain for step, gain in zip(validator.steps, repeat.shares, strict=False) if step.kind.merges_rows
+    )
+    learned = max(paired_interval(sum(repeat.shares), draws)[1] - settled, 0)  # fusing needs few images
+    upside = learned * float(np.interp(np.log(truth.class_counts().sum()), np.log(OBJECTS), UPSIDE))
     return Fitted(model, repeat.held_out, Validated(shares, draws, upside, fusion))
 
 

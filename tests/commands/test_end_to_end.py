@@ -55,12 +55,8 @@ def test_an_altered_file(tmp_path, clean, trained, name):
     before, after = (
         align(read_detections(path), read_ground_truth(gt)) for path in (detections, tmp_path / "out.json")
     )
-    if (
-        before.convention.normalised
-    ):  # such boxes hide the image's shape, but show where it ends: often a help
-        assert promised > trained[1] - 0.003
-    else:
-        assert promised == pytest.approx(trained[1], abs=0.001)
+    # Normalised boxes hide the image's shape, and show where it ends.
+    assert promised == pytest.approx(trained[1], abs=0.003 if before.convention.normalised else 0.001)
     assert got == pytest.approx(promised, abs=0.001)
     for field in ("class_ids", "boxes", "scores", "by_name"):
         assert getattr(after.convention, field) == getattr(before.convention, field)
@@ -72,7 +68,7 @@ def test_an_altered_file(tmp_path, clean, trained, name):
 def test_a_folder_of_yolo_text(tmp_path, clean, trained):
     folder = as_text_files(tmp_path / "predict", *clean)
     promised, got = train_and_refine(tmp_path, save(tmp_path / "gt.json", clean[0]), folder, "refined")
-    assert promised > trained[1] - 0.003 and got == pytest.approx(promised, abs=0.001)
+    assert promised == pytest.approx(trained[1], abs=0.003) and got == pytest.approx(promised, abs=0.001)
     assert {path.name for path in (tmp_path / "refined").iterdir()} == {
         path.name for path in folder.iterdir()
     }

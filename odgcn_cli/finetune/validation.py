@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torchvision.models.detection import FasterRCNN
 
-from graphs import match_names
+from odgcn_cli.detectors.classes import join_classes
 from odgcn_cli.detectors.settings import FLOOR
 from odgcn_cli.errors import InputError
 from odgcn_cli.finetune.examples import Examples, only_classes
@@ -49,11 +49,8 @@ def known_classes(truth: GroundTruth, names: Sequence[str]) -> Bools:
 
 def _positions(truth: GroundTruth, names: Sequence[str]) -> Ints:
     """For each of a detector's classes, the position of the truth's class that it is, or -1."""
-    positions = np.full(len(names), -1)
-    for position, own in reversed(list(enumerate(match_names(truth.classes.names, names)))):
-        if own is not None and (positions[own] < 0 or truth.classes.names[position] == names[own]):
-            positions[own] = position
-    return positions
+    joined = join_classes(dict(enumerate(names)), truth.classes.ids, truth.classes.names)
+    return np.array([joined.get(label, -1) for label in range(len(names))])
 
 
 @torch.no_grad()

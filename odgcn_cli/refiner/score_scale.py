@@ -16,9 +16,7 @@ from odgcn_cli.structures.arrays import check_shape
 KNOTS = 100
 LEAST_SLOPE = 1e-3  # in log-odds: rows that the detector gave one score stay in their new order
 TOP, SLOPE_NEAR_TOP = 13.0, 0.25  # in log-odds; nearer to 1, float32 could not tell scores apart
-BELOW_FLOOR = (
-    3.0  # the drop in log-odds to the rows past the detector's own number, which passed no threshold
-)
+BELOW_FLOOR = 3.0  # in log-odds: the drop to rows past the detector's own number, which passed no threshold
 BINS, FEWEST_IN_A_BIN = 200, 30
 
 

@@ -1,4 +1,5 @@
 from .alignment.stated import Stated as Stated
+from .api.checking import evaluate_model as evaluate_model
 from .api.detecting import detect as detect
 from .api.evaluating import evaluate as evaluate
 from .api.frames import Frame as Frame
@@ -6,7 +7,7 @@ from .api.refining import Refiner as Refiner
 from .api.refining import load as load
 from .api.training import Training as Training
 from .api.training import train as train
-from .detectors.adapters.ultralytics import with_class_scores as with_class_scores
+from .detectors.adapters.ultralytics_outputs import with_class_scores as with_class_scores
 from .detectors.settings import Overrides as Overrides
 from .errors import InputError as InputError
 from .evaluation.summary import Summary as Summary

@@ -1,10 +1,11 @@
 """Noticing that detections are unlike a model's training rows: another floor, or another detector."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from odgcn_cli.detectors.settings import DetectorSettings
 from odgcn_cli.refiner.model_file import Source
 from odgcn_cli.structures import Detections, Floats, Ints
 
@@ -50,6 +51,22 @@ def warn_if_unlike(source: Source, detections: Detections, name: str = "") -> No
             f"{np.median(detections.score):.3g}, and it was {reference[50]:.3g} in training. A model can "
             "harm a detector that it was not fitted to, so train one for this."
         )
+
+
+class SettingsCheck:
+    """Warns once of an Ultralytics model that is not run as it was in training."""
+
+    def __init__(self, settings: DetectorSettings | None) -> None:
+        self.wanted = settings.predict_arguments() if settings and settings.family == "ultralytics" else {}
+
+    def see(self, used: Mapping[str, float]) -> None:
+        if names := [name for name, value in used.items() if self.wanted.get(name, value) != value]:
+            now, then = (", ".join(f"{n}={each[n]:g}" for n in names) for each in (used, self.wanted))
+            log.warning(
+                f"These boxes come from {now}, but the model was fitted with {then}, and its gain holds only "
+                "for that. Use refiner.attach(yolo) without them, or pass **refiner.predict_arguments."
+            )
+            self.wanted = {}
 
 
 class FloorCheck:

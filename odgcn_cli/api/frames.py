@@ -5,13 +5,14 @@ imported them already.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from odgcn_cli.api.labels import LabelSpaces
+from odgcn_cli.detectors.byproducts import as_columns
 from odgcn_cli.detectors.classes import LabelSpace
 from odgcn_cli.detectors.settings import TOP_CLASSES
 from odgcn_cli.errors import InputError
@@ -42,6 +43,7 @@ class Unpacked:
     rebuild: Callable[[Detections, FileConvention], Any]  # the same type, from rows that are not its own
     picture: Picture | None = None
     size: tuple[int, int] | None = None
+    predicted_with: Mapping[str, float] | None = None
 
 
 def unpack(frame: Any, spaces: LabelSpaces) -> Unpacked:
@@ -68,7 +70,11 @@ def as_picture(picture: Picture) -> "Image":
         return as_rgb(picture)
     if hasattr(picture, "permute") and picture.ndim == 3:  # torchvision's
         picture = picture.permute(1, 2, 0)
-    return from_array(_numpy(picture))
+    values = _numpy(picture)
+    if values.size and values.dtype == np.uint8 and values.strides[1:] == (3, -1) and values.shape[2] == 3:
+        bgr = np.ascontiguousarray(values[..., ::-1])  # OpenCV's own: numpy is slow to swap its channels
+        return Image.frombuffer("RGB", (bgr.shape[1], bgr.shape[0]), bgr, "raw", "BGR", 0, 1)
+    return from_array(values)
 
 
 def _from_frame(frame: Frame, space: LabelSpace, fixed_boxes: bool = False) -> Unpacked:
@@ -169,7 +175,9 @@ def _from_results(results: Any, space: LabelSpace) -> Unpacked:
         )
 
     picture = np.atleast_3d(results.orig_img)[..., :3][..., ::-1]  # it holds grey, BGR or BGRA
-    return Unpacked(inner.detections, repack, rebuild, picture, (width, height))
+    table = getattr(results, "byproducts", None)
+    rows = inner.detections if table is None else replace(inner.detections, extra=as_columns(_numpy(table)))
+    return Unpacked(rows, repack, rebuild, picture, (width, height), getattr(results, "predicted_with", None))
 
 
 def _top_classes(frame: Frame, space: LabelSpace, rows: int) -> tuple[Ints | None, Floats | None]:

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from odgcn_cli.api.drift import FloorCheck
+from odgcn_cli.api.drift import FloorCheck, SettingsCheck
 from odgcn_cli.api.frames import Picture, as_picture, unpack
 from odgcn_cli.api.fusing import check_count
 from odgcn_cli.api.labels import LabelSpaces
 from odgcn_cli.api.refine_files import Run, fuse_files, refine_file
+from odgcn_cli.api.thresholds import Threshold, by_class
 from odgcn_cli.detectors.settings import DetectorSettings
 from odgcn_cli.errors import InputError
 from odgcn_cli.evaluation.operating import Keep
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 FrameT = TypeVar("FrameT")
+ModelT = TypeVar("ModelT")
 
 
 def load(path: str | Path, *, device: str | None = None) -> "Refiner":
@@ -43,6 +45,7 @@ class Refiner:
         self.stored, self._path, self._device = stored, path, device
         self._labels = [LabelSpaces(source.convention, source.detector) for source in stored.sources]
         self._floors = [FloorCheck(source.score_percentiles) for source in stored.sources]
+        self.settings_check = SettingsCheck(self.detector)
 
     @property
     def classes(self) -> Classes:
@@ -91,11 +94,18 @@ class Refiner:
     def save(self, path: str | Path) -> None:
         write_model(Path(path), self.stored)
 
+    def attach(self, model: ModelT) -> ModelT:
+        """Refine all that an Ultralytics or torchvision model gives from now on. Returns that model."""
+        from odgcn_cli.api.attach import attach  # this brings torch
+
+        attach(self, model)
+        return model
+
     def __call__(
         self,
         frame: FrameT,
         *more: Any,
-        threshold: float | None = None,
+        threshold: Threshold | None = None,
         keep: Keep = "precision",
         calibrated: bool = False,
         image: Picture | None = None,
@@ -107,25 +117,36 @@ class Refiner:
         scores are probabilities, and not on the detector's scale. `image` is needed by a
         model that was trained with images or on normalised boxes; a `Results` has its own.
         """
-        check_count(self.stored, 1 + len(more), "frames")
+        self._check_count(1 + len(more), "frames")
         if isinstance(frame, list):
             if image is not None and len(frame) != 1:
                 raise InputError("`image` is one frame's picture; refine the frames one at a time.")
             one = partial(self, threshold=threshold, keep=keep, calibrated=calibrated, image=image)
             return [one(*each) for each in zip(frame, *more, strict=True)]  # type: ignore[return-value]
         given = [unpack(each, labels) for each, labels in zip((frame, *more), self._labels, strict=True)]
-        for each, floor in zip(given, self._floors, strict=True):
-            floor.see(each.detections)
         first = given[0]
+        if first.predicted_with:
+            self.settings_check.see(first.predicted_with)
+        for each, floor in zip(given, self._floors, strict=True):
+            if not (each is first and first.predicted_with and self.detector):
+                floor.see(each.detections)
         rows = Detections.stack([each.detections for each in given]) if more else first.detections
-        if len(rows):
-            own = self._coordinates(rows, next((each.size for each in given if each.size), None), image)
-            picture = next((each for each in (image, *(g.picture for g in given)) if each is not None), None)
-            rows = replace(rows, xywh=own.from_pixels(rows.xywh, rows.image)) if own else rows
-            rows = self.stored.model.refine(rows, self._frame_pixels(rows, picture)).detections
-            rows = replace(rows, xywh=own.to_pixels(rows.xywh, rows.image)) if own else rows
+        picture = next((each for each in (image, *(g.picture for g in given)) if each is not None), None)
+        rows = self.refine_frame(rows, next((each.size for each in given if each.size), None), picture)
         rows = self.finish(rows, threshold, keep, calibrated)
         return first.rebuild(rows[rows.label >= 0], self.convention) if more else first.repack(rows)
+
+    def refine_frame(
+        self, rows: Detections, size: tuple[int, int] | None, picture: Picture | None
+    ) -> Detections:
+        """One image's rows, from all the sources, in the frame's own coordinates."""
+        if not len(rows):
+            return rows
+        own = self._coordinates(rows, size, picture)
+        rows = replace(rows, xywh=own.from_pixels(rows.xywh, rows.image)) if own else rows
+        rows = replace(rows, image_sizes=np.array([size], float)) if size and self.detector else rows
+        rows = self.stored.model.refine(rows, self._frame_pixels(rows, picture)).detections
+        return replace(rows, xywh=own.to_pixels(rows.xywh, rows.image)) if own else rows
 
     @guarding_inputs()
     def refine_file(
@@ -134,7 +155,7 @@ class Refiner:
         output: str | Path,
         *,
         images: str | Path | None = None,
-        threshold: float | None = None,
+        threshold: Threshold | None = None,
         keep: Keep = "precision",
         calibrated: bool = False,
     ) -> tuple[int, int]:
@@ -143,7 +164,7 @@ class Refiner:
             Path(each) for each in ([detections] if isinstance(detections, str | PathLike) else detections)
         ]
         check_outputs([Path(output)], [*paths, self._path])
-        check_count(self.stored, len(paths), "files")
+        self._check_count(len(paths), "files")
         run, folder = Run(self, threshold, keep, calibrated), None if images is None else Path(images)
         if self.stored.fuses:
             return fuse_files(run, paths, Path(output), folder), run.written
@@ -166,18 +187,27 @@ class Refiner:
         return Pixels.of_files(self._backbone, Path(images), table, detections, unit_boxes, resize=resize)
 
     def finish(
-        self, detections: Detections, threshold: float | None, keep: Keep, calibrated: bool
+        self, detections: Detections, threshold: Threshold | None, keep: Keep, calibrated: bool
     ) -> Detections:
         if threshold is not None:  # rows of classes that the model leaves alone still have their old scores
-            passed = self.stored.model.classes.position[detections.label] < 0
-            detections = detections[
-                detections.score >= np.where(passed, threshold, self.threshold(threshold, keep))
-            ]
+            old = by_class(threshold, self.classes.names)
+            values, place = np.unique(old, return_inverse=True)
+            new = np.array([self.threshold(value, keep) for value in values])[place]
+            least = np.where(self.stored.model.classes.position < 0, old, new)
+            detections = detections[detections.score >= least[detections.label]]
         if not calibrated:
             return detections
         if self.stored.calibration is None:
             raise InputError("This model holds no calibration; train it again to get probabilities.")
         return self.stored.calibration.apply(detections)
+
+    def _check_count(self, given: int, what: str) -> None:
+        if given == len(self.stored.by_detector) < len(self.sources):
+            raise InputError(
+                "This model was trained with --budget, and runs its detector on other views of each image. "
+                "Use `odgcn detect --model`, or refiner.attach(model)."
+            )
+        check_count(self.stored, given, what)
 
     def _coordinates(
         self, rows: Detections, size: tuple[int, int] | None, image: Picture | None

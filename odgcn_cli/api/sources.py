@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,8 +14,8 @@ from odgcn_cli.alignment.placement import Misfit
 from odgcn_cli.alignment.source_order import distinct_names, signature
 from odgcn_cli.alignment.splits import read_aligned
 from odgcn_cli.alignment.stated import Stated
-from odgcn_cli.api.detecting import detect_labelled
 from odgcn_cli.api.drift import percentiles, usual_distance
+from odgcn_cli.api.labelled import Labelled
 from odgcn_cli.detectors import DetectorSettings, Overrides, is_detector
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats.detections.reader import read_detections
@@ -22,7 +23,11 @@ from odgcn_cli.formats.ground_truth.reader import read_ground_truth
 from odgcn_cli.formats.ground_truth.train_overlap import without_training_images
 from odgcn_cli.formats.ids import positions
 from odgcn_cli.refiner.model_file import Source
+from odgcn_cli.refiner.validation.folds import FOLDS
 from odgcn_cli.structures import Detections, GroundTruth, Images, Ints
+
+if TYPE_CHECKING:
+    from odgcn_cli.api.view_trial import ViewTrial
 
 log = logging.getLogger(__name__)
 
@@ -81,9 +86,29 @@ def run_detectors(
     return [
         Input(name, files[spec])
         if spec in files
-        else Input(name, *detect_labelled(spec, truth, images, overrides, device))
+        else Input(name, *Labelled(spec, truth, images, overrides, device).aligned())
         for spec, name in zip(specs, distinct_names(specs), strict=True)
     ]
+
+
+def run_views(
+    spec: str,
+    truth: GroundTruth,
+    images: Path | None,
+    overrides: Overrides,
+    device: str | None,
+    budget: float,
+    seed: int,
+) -> tuple[list[Input], "ViewTrial | None"]:
+    """One detector, and then the views of it that do best within the budget."""
+    from odgcn_cli.api.view_trial import ViewTrial  # this brings torch
+
+    labelled, [name] = Labelled(spec, truth, images, overrides, device), distinct_names([spec])
+    plain = Input(name, *labelled.aligned())
+    if len(np.unique(plain.aligned.detections.image)) < FOLDS or not truth.class_counts().any():
+        return [plain], None  # training will say what is wrong
+    trial = ViewTrial(labelled, plain.aligned.detections, budget, seed)
+    return [plain, *(Input(f"{name}, {view}", *labelled.aligned(view)) for view in trial.views)], trial
 
 
 def stacked(inputs: Sequence[Input]) -> Detections:

@@ -13,11 +13,12 @@ from odgcn_cli.alignment.aligned import NOTHING_STATED
 from odgcn_cli.alignment.source_order import signature_variance
 from odgcn_cli.alignment.stated import Stated
 from odgcn_cli.api.refining import Refiner
-from odgcn_cli.api.sources import Input, described, read_files, run_detectors, stacked
+from odgcn_cli.api.sources import Input, described, read_files, run_detectors, run_views, stacked
 from odgcn_cli.detectors import Overrides, is_detector
 from odgcn_cli.detectors.image_files import image_folder
 from odgcn_cli.detectors.settings import NO_OVERRIDES
 from odgcn_cli.errors import InputError
+from odgcn_cli.evaluation.budget import Budget
 from odgcn_cli.evaluation.operating import fit_threshold_map
 from odgcn_cli.evaluation.scored import Scored
 from odgcn_cli.evaluation.summary import Summary, summarize, with_cap
@@ -41,6 +42,7 @@ from odgcn_cli.structures import Detections, GroundTruth
 log = logging.getLogger(__name__)
 
 MAX_CLASSES = 5_000  # the stages keep tables of every class against every other
+MAX_BUDGET = 100
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ def train(
     backbone_size: int = DEFAULT_SIDE,
     modules: Sequence[str] = MODULES,
     detector: Overrides = NO_OVERRIDES,
+    budget: float = 1,
     device: str | None = None,
     threshold: float | None = None,
     max_dets: int | None = None,
@@ -76,7 +79,8 @@ def train(
     """Fit a refiner, as `odgcn train` does. `detections` is a file, or a detector to run on the images.
 
     A list of these is fused. `pixels` says whether to try the `hkrm` stage; by default it is tried
-    when `images` is given.
+    when `images` is given. With a `budget` above 1, a detector may take that many times its time, on other
+    views of each image.
     """
     has_pixels = images is not None if pixels is None else pixels
     pipeline = Pipeline(method, scores_only, without, has_pixels, nms_iou, pooling, modules)
@@ -88,6 +92,8 @@ def train(
         raise InputError(f"{specs[0]} is not a detector, so a floor, size or other setting cannot apply.")
     if scores_only and len(specs) > 1:
         raise InputError("--scores-only keeps the rows of one file, so it cannot fuse several.")
+    one_detector = len(specs) == 1 and is_detector(specs[0])
+    _check_budget(budget, one_detector, scores_only)
     truth, files = read_files(specs, Path(gt), split, stated)
     if len(truth.classes) > MAX_CLASSES:
         raise InputError(f"{gt} has {len(truth.classes):,} classes; training holds at most {MAX_CLASSES:,}.")
@@ -100,7 +106,10 @@ def train(
         image_folder(folder, truth.images)
         network = Backbone(BackboneSpec(backbone, backbone_size), device)
 
-    inputs = run_detectors(specs, truth, files, folder, detector, device)
+    if budget > 1:
+        inputs, trial = run_views(specs[0], truth, folder, detector, device, budget, seed)
+    else:
+        inputs, trial = run_detectors(specs, truth, files, folder, detector, device), None
     first, given = inputs[0].aligned, stacked(inputs)
     if fixed_boxes := len(inputs) == 1 and first.fixed_boxes:
         log.info("Rows have masks or keypoints, so their boxes will not be moved.")
@@ -127,7 +136,7 @@ def train(
         for each in inputs
         if len(inputs) > 1
     ]
-    main = int(np.argmax([ap for _, ap in alone] or [0]))
+    main = 0 if one_detector else int(np.argmax([ap for _, ap in alone] or [0]))
     validator = CrossValidator(own_truth, rows, steps, known, seed=seed, main_source=main)
     if network:
         from odgcn_cli.refiner.pixels.source import Pixels, one_thread_each
@@ -150,7 +159,20 @@ def train(
         log.warning(
             "Only some of the sources have boxes in pixels, so `refine` will need --images for their sizes."
         )
+    if one_detector:
+        held_out = summary.sides[1].scored.detections
+        spent = trial.figures(Refiner(stored, device=device), held_out) if trial else Budget(budget)
+        summary = replace(summary, budget=spent)
     return Training(Refiner(stored), summary)
+
+
+def _check_budget(budget: float, one_detector: bool, scores_only: bool) -> None:
+    if not 1 <= budget <= MAX_BUDGET:
+        raise InputError(f"--budget is a multiple of the detector's time, 1 to {MAX_BUDGET}; not {budget:g}.")
+    if budget > 1 and not one_detector:
+        raise InputError("--budget runs a detector again, so it needs one live detector, such as best.pt.")
+    if budget > 1 and scores_only:
+        raise InputError("--scores-only keeps the detector's rows, so it cannot fuse the views of --budget.")
 
 
 def _stored(model: Model, inputs: Sequence[Input], summary: Summary, backbone: BackboneSpec | None) -> Stored:

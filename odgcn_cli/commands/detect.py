@@ -53,7 +53,7 @@ def run(
     ] = "",
     images: Annotated[
         Path | None,
-        Argument(metavar="IMAGES", help="A folder of images, or one image. Optional if --gt is a data.yaml."),
+        Argument(metavar="IMAGES", help="A folder, an image or a video. Optional if --gt is a data.yaml."),
     ] = None,
     *,
     output: Annotated[
@@ -67,13 +67,12 @@ def run(
         Option("--model", metavar="FILE", help="Detect with this refiner's settings, then refine."),
     ] = None,
     threshold: Annotated[
-        float | None,
+        str | None,
         Option(
             "--threshold",
-            min=0,
-            max=1,
             metavar="SCORE",
-            help="With --model: your old threshold. Keeps the refined boxes that are as precise as it was.",
+            help="With --model: your old threshold. Keeps the refined boxes that are as precise as it was. "
+            "By class: person=0.4,0.25.",
         ),
     ] = None,
     calibrated: Calibrated = False,
@@ -92,6 +91,7 @@ def run(
     machines, start it as `torchrun --nproc-per-node gpu -m odgcn_cli detect ...`.
     """
     from odgcn_cli.api.detecting import detect
+    from odgcn_cli.api.thresholds import parse
     from odgcn_cli.detectors import Overrides, is_detector
 
     overrides = Overrides(floor, max_boxes, size, nms_iou, nms_free, listed(class_names))
@@ -104,7 +104,7 @@ def run(
         gt=gt,
         split=split,
         model=model,
-        threshold=threshold,
+        threshold=parse(threshold),
         calibrated=calibrated,
         overrides=overrides,
         device=device,

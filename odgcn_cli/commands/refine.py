@@ -27,8 +27,12 @@ def run(
         Path | None, Option(metavar="DIR", help="The images, for a model that was trained with them.")
     ] = None,
     threshold: Annotated[
-        float | None,
-        Option(metavar="SCORE", help="Your old threshold. Writes only the rows above its new counterpart."),
+        str | None,
+        Option(
+            metavar="SCORE",
+            help="Your old threshold. Writes only the rows above its new counterpart. "
+            "By class: person=0.4,0.25.",
+        ),
     ] = None,
     keep: Annotated[
         Literal["precision", "recall"], Option(help="With --threshold: which of the two stays as it was.")
@@ -40,10 +44,11 @@ def run(
     check_outputs([output], [*detections, model])
 
     from odgcn_cli import load
+    from odgcn_cli.api.thresholds import parse
 
     refiner = load(model, device=device)
     read, written = refiner.refine_file(
-        detections, output, images=images, threshold=threshold, keep=keep, calibrated=calibrated
+        detections, output, images=images, threshold=parse(threshold), keep=keep, calibrated=calibrated
     )
     stages = ", ".join(refiner.stages) or "no stage"
     echo(f"Wrote {written:,} rows to {output}, from {read:,}, through {stages}.", err=True)

@@ -20,6 +20,10 @@ def run(
     ],
     gt: reading_options.Truth,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The model to write.")],
+    budget: Annotated[
+        float,
+        Option(metavar="X", help="Let a live detector take X times its time, on other views of each image."),
+    ] = 1,
     method: Annotated[
         Literal["auto", "odgcn"],
         Option(help="auto applies each stage as far as the data supports; odgcn is the paper alone."),
@@ -117,6 +121,7 @@ def run(
         detector=Overrides(
             floor, max_boxes, size, detector_iou, nms_free, reading_options.listed(class_names)
         ),
+        budget=budget,
         device=device,
         threshold=threshold,
         max_dets=max_dets,

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import msgspec
 import torch
+from PIL.Image import Image
 from torch import Tensor
 
 from odgcn_cli.detectors.interface import Detector, ImageDetections, Size
@@ -49,25 +50,33 @@ def detect_files(detector: Detector, paths: Sequence[Path], batch_size: int) -> 
         yield from _detect(detector, inputs)
 
 
+def detect_picture(detector: Detector, image: Image, name: str = "this frame") -> ImageDetections:
+    return _run(detector, detector.prepare(image)[None], [image.size], name)[0]
+
+
 def _detect(detector: Detector, inputs: list[_Input]) -> Iterator[Outcome]:
     paths, sizes, pixels = zip(*inputs, strict=True)
+    return zip(paths, _run(detector, torch.stack(pixels), sizes, str(paths[0])), strict=True)
+
+
+def _run(detector: Detector, batch: Tensor, sizes: Sequence[Size], name: str) -> list[ImageDetections]:
     try:
         with torch.inference_mode():
-            detections = detector.detect(torch.stack(pixels), sizes)
+            detections = detector.detect(batch, sizes)
     except torch.OutOfMemoryError as error:
         raise InputError(
-            f"The device ran out of memory on a batch of {len(inputs)}. Run again with a smaller --batch."
+            f"The device ran out of memory on a batch of {len(batch)}. Run again with a smaller --batch."
         ) from error
     except (RuntimeError, TypeError, ValueError) as error:  # how torch refuses a shape, an operator or a type
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         raise InputError(
-            f"{detector.settings.spec} fails on {paths[0]}: {reason}. It may need another --size, "
+            f"{detector.settings.spec} fails on {name}: {reason}. It may need another --size, "
             "--batch 1 or --device cpu."
         ) from error
-    return zip(paths, [_as_probabilities(each, detector.settings.spec) for each in detections], strict=True)
+    return [as_probabilities(each, detector.settings.spec) for each in detections]
 
 
-def _as_probabilities(detections: ImageDetections, spec: str) -> ImageDetections:
+def as_probabilities(detections: ImageDetections, spec: str) -> ImageDetections:
     best = max(detections.score, default=0)
     if best > MAX_SCORE:
         raise InputError(

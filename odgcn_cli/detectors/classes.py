@@ -4,16 +4,21 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from graphs import match_names
-from odgcn_cli.detectors.settings import LEAST_CLASS_SCORE
+from odgcn_cli.detectors.byproducts import as_columns
+from odgcn_cli.detectors.settings import LEAST_CLASS_SCORE, TOP_CLASSES
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats.ids import positions
-from odgcn_cli.structures import Floats, Id, Ints
+from odgcn_cli.structures import Detections, Floats, Id, Ints
+from odgcn_cli.structures.boxes import xyxy_to_xywh
+
+if TYPE_CHECKING:
+    from odgcn_cli.detectors.interface import ImageDetections
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +52,13 @@ class LabelSpace:
         absent = (scores < LEAST_CLASS_SCORE) | (position < 0) | repeated
         order = np.arange(len(labels))[:, None], np.argsort(absent, axis=1, kind="stable")
         return np.where(absent, -1, position)[order], np.where(absent, 0, scores)[order]
+
+    def rows(self, given: "ImageDetections", image: int = 0) -> Detections:
+        shape, table = (len(given.score), TOP_CLASSES), given.byproduct_table
+        alt = self.class_scores(np.reshape(given.alt_label, shape), np.reshape(given.alt_score, shape))
+        label, xywh = self.positions(np.array(given.label)), xyxy_to_xywh(given.corners)
+        rows = Detections.of(np.full(len(label), image), label, xywh, given.score, *alt)
+        return rows if table is None else replace(rows, extra=as_columns(table))
 
 
 def join_classes(own: dict[int, str], ids: Sequence[Id | None], names: Sequence[str]) -> dict[int, int]:

@@ -35,9 +35,7 @@ def image_folder(images: Path | None, labelled: Images | None) -> Path:
     if not images.exists():
         raise InputError(f"{images} does not exist.")
     if not images.is_dir() and not is_image(images):
-        raise InputError(
-            f"{images} is neither an image nor a folder of images. For a video, extract its frames."
-        )
+        raise InputError(f"{images} is neither an image nor a folder of images.")
     return images if images.is_dir() else images.parent
 
 

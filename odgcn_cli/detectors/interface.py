@@ -9,14 +9,20 @@ from collections.abc import Sequence
 from typing import Self
 
 import msgspec
+import numpy as np
 import torch
 from PIL.Image import Image
 from torch import Tensor, nn
 
-from odgcn_cli.detectors.settings import LEAST_CLASS_SCORE, TOP_CLASSES, DetectorSettings, Overrides
-from odgcn_cli.structures import Id
+from odgcn_cli.detectors.byproducts import STORED, WIDTH
+from odgcn_cli.detectors.settings import LEAST_CLASS_SCORE, TOP_CLASSES, DetectorSettings
+from odgcn_cli.errors import InputError
+from odgcn_cli.structures import Floats, Id, Ints
 
 Size = tuple[int, int]  # width and height
+
+GPU_BATCH = 16  # on a CPU, batches only push the work out of the cache
+_LISTS = ("xyxy", "score", "label", "alt_score", "alt_label")
 
 
 class ImageDetections(msgspec.Struct, frozen=True, array_like=True):
@@ -28,21 +34,63 @@ class ImageDetections(msgspec.Struct, frozen=True, array_like=True):
     label: list[int]  # (N,)
     alt_score: list[list[float]]  # (N, K) best first, padded with 0
     alt_label: list[list[int]]  # (N, K)
+    byproducts: bytes | None = None  # the table of byproducts.py, if the detector has any
 
     @classmethod
-    def of(cls, size: Size, xyxy: Tensor, score: Tensor, label: Tensor, class_scores: Tensor) -> Self:
+    def of(
+        cls,
+        size: Size,
+        xyxy: Tensor,
+        score: Tensor,
+        label: Tensor,
+        class_scores: Tensor,
+        byproducts: Floats | None = None,
+    ) -> Self:
         class_scores = nn.functional.pad(class_scores, (0, max(0, TOP_CLASSES - class_scores.shape[1])))
         columns = (xyxy, score, label.long(), *top_classes(class_scores))
-        finite = xyxy.isfinite().all(dim=1)
-        return cls(size, *(column[finite].tolist() for column in columns))
+        table = None if byproducts is None else byproducts.tobytes()
+        every = cls(size, **{n: c.tolist() for n, c in zip(_LISTS, columns, strict=True)}, byproducts=table)
+        finite = xyxy.isfinite().all(dim=1).cpu().numpy()
+        return every if finite.all() else every.take(np.flatnonzero(finite))
+
+    @classmethod
+    def join(cls, parts: Sequence[Self], size: Size) -> Self:
+        lists = {name: [row for part in parts for row in getattr(part, name)] for name in _LISTS}
+        table = None if parts[0].byproducts is None else b"".join(part.byproducts or b"" for part in parts)
+        return cls(size, **lists, byproducts=table)
+
+    def take(self, rows: Ints) -> Self:
+        lists, table = {name: [getattr(self, name)[n] for n in rows] for name in _LISTS}, self.byproduct_table
+        return type(self)(self.size, **lists, byproducts=None if table is None else table[rows].tobytes())
+
+    @property
+    def corners(self) -> Floats:
+        return np.array(self.xyxy, float).reshape(-1, 4)
+
+    @property
+    def byproduct_table(self) -> Floats | None:
+        return None if self.byproducts is None else np.frombuffer(self.byproducts, STORED).reshape(-1, WIDTH)
 
 
 class Detector(ABC):
-    settings: DetectorSettings
+    """An adapter loads its model from a name, `Overrides` and a device."""
 
-    @abstractmethod
-    def __init__(self, spec: str, asked: Overrides, device: torch.device) -> None:
-        """Load the model, and record in `settings` what it will really run with."""
+    settings: DetectorSettings  # what it really runs with
+    device: torch.device
+    resizable = False
+    can_augment = False
+    fixed_pixels = 60_000  # on a CPU, a pass costs as much as its input's pixels and this many more
+
+    def resized(self, size: int) -> Self:
+        """The same network, at another input size."""
+        raise InputError(
+            f"The model also runs its detector at size {size}, and {self.settings.spec} has one size only. "
+            "Train on that detector itself, or export it with dynamic=True."
+        )
+
+    def augmented(self) -> Self:
+        """With its library's own test-time augmentation, if it `can_augment`."""
+        raise NotImplementedError
 
     @property
     def class_ids(self) -> Sequence[Id]:
@@ -67,20 +115,30 @@ def top_classes(class_scores: Tensor) -> tuple[Tensor, Tensor]:
 def class_scores_of(
     label: Tensor, score: Tensor, all_scores: Tensor, boxes: tuple[Tensor, Tensor] | None = None
 ) -> Tensor:
-    """(N, C) the top class scores of the kept boxes, with 0 for the other classes.
+    """(N, C) the top class scores of the kept boxes, with 0 for the other classes."""
+    return only_top(all_scores[rows_of(label, score, all_scores, boxes)])
 
-    The libraries' own post-processing decides what is kept, and forgets which row of the (A, C) scores each
-    box was. Its score identifies it. Low precision makes ties, which `boxes`, (N, 4) and (A, 4), can settle.
+
+def only_top(class_scores: Tensor) -> Tensor:
+    top_score, top_label = top_classes(class_scores)
+    return torch.zeros_like(class_scores).scatter_(1, top_label, top_score)
+
+
+def rows_of(
+    label: Tensor, score: Tensor, all_scores: Tensor, boxes: tuple[Tensor, Tensor] | None = None
+) -> Tensor:
+    """(N,) which row of the (A, C) scores each kept box was.
+
+    The libraries' own post-processing decides what is kept, and forgets that. A box's score identifies it.
+    Low precision makes ties, which `boxes`, (N, 4) and (A, 4), can settle.
     """
     if not len(score):
-        return all_scores[:0]
+        return label.long()
     near = (all_scores.amax(dim=1) >= 0.999 * score.min()).nonzero()[:, 0]
     miss = (all_scores[near].T[label.long()] - score[:, None]).abs()
     if boxes:  # scaled to count for less than the last bit of a score
         miss += 1e-16 * torch.cdist(boxes[0], boxes[1][near])
-    vectors = all_scores[near[miss.argmin(dim=1)]]
-    top_score, top_label = top_classes(vectors)
-    return torch.zeros_like(vectors).scatter_(1, top_label, top_score)
+    return near[miss.argmin(dim=1)]
 
 
 def weights_digest(model: nn.Module, configuration: str = "") -> str:

@@ -15,7 +15,7 @@ from odgcn_cli.errors import InputError
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SECONDS_BETWEEN_SAVES = 2.0
 
 

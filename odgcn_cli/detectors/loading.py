@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from importlib.util import find_spec
 
@@ -65,7 +66,7 @@ def require(library: str, user: str) -> None:
         raise InputError(f'{user} needs {library}. In odgcn\'s folder, run: pip install ".[{library}]"')
 
 
-def _adapter(family: Family) -> type[Detector]:
+def _adapter(family: Family) -> Callable[[str, Overrides, torch.device], Detector]:
     require("torchvision" if family == "finetuned" else family, "This detector")
     if family == "ultralytics":
         from odgcn_cli.detectors.adapters.ultralytics import UltralyticsDetector
@@ -100,12 +101,16 @@ def _warn_of_unused(asked: Overrides, used: DetectorSettings) -> None:
         log.warning("--nms-free has no effect: %s has no NMS-free head.", used.spec)
 
 
-def _warn_of_changes(stored: DetectorSettings, used: DetectorSettings) -> None:
-    if stored.digest != used.digest:
+def warn_of_other_weights(stored: DetectorSettings, digest: str, name: str) -> None:
+    if stored.digest != digest:
         log.warning(
             f"The model was fitted on other weights than these ({stored.spec}, as it then was). Unless "
-            f"{used.spec} is an export of those, train again: a refiner can harm another detector's results."
+            f"{name} is an export of those, train again: a refiner can harm another detector's results."
         )
+
+
+def _warn_of_changes(stored: DetectorSettings, used: DetectorSettings) -> None:
+    warn_of_other_weights(stored, used.digest, used.spec)
     for name in ("floor", "max_boxes", "size", "nms_iou"):
         if (then := getattr(stored, name)) != (now := getattr(used, name)):
             log.warning(

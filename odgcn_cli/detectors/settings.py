@@ -1,7 +1,7 @@
 """What a detector was run with. A model stores this, so that use sees the candidates that training saw."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -13,6 +13,7 @@ FLOOR = 0.001
 MAX_BOXES, MOST_BOXES = 100, 3000  # an image: by default, and at most
 TOP_CLASSES = 5  # entries of a row's `class_scores`, at most
 LEAST_CLASS_SCORE = 0.001
+MOST_TILES = 8  # across
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,23 @@ class Overrides:
 NO_OVERRIDES = Overrides()
 
 
+class View(msgspec.Struct, frozen=True):
+    """How an image is shown to the detector."""
+
+    flip: Literal["mirrored", "upside down"] | None = None
+    size: int | None = None  # in place of the detector's own
+    tiles: Annotated[int, msgspec.Meta(ge=1, le=MOST_TILES)] = 1  # across, and as many down
+    augment: bool = False  # Ultralytics' own test-time augmentation, to compare with
+
+    def __str__(self) -> str:
+        tiles = self.tiles > 1 and f"{self.tiles} x {self.tiles} tiles"
+        words = (self.flip, tiles, self.size and f"at {self.size}", self.augment and "augment=True")
+        return " ".join(word for word in words if word) or "plain"
+
+
+PLAIN = View()
+
+
 class DetectorSettings(msgspec.Struct, frozen=True, kw_only=True):
     family: Family
     spec: str  # the weights or name, as the user gave it
@@ -55,6 +73,7 @@ class DetectorSettings(msgspec.Struct, frozen=True, kw_only=True):
     size: int | None = None  # Ultralytics' longer side, the others' shorter side; None if no one number says
     nms_iou: float | None = None  # None where there is no NMS to set
     class_names: dict[int, str] = {}  # by the detector's own label
+    view: View = PLAIN
 
     def predict_arguments(self) -> dict[str, Any]:
         """Keywords with which an Ultralytics model's `predict` gives the same candidates."""

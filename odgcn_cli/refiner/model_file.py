@@ -4,14 +4,14 @@ import struct
 import zlib
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import chain, count
+from itertools import chain, count, pairwise
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from odgcn_cli.detectors.settings import DetectorSettings
+from odgcn_cli.detectors.settings import PLAIN, DetectorSettings, View
 from odgcn_cli.errors import InputError
 from odgcn_cli.evaluation.operating import ThresholdMap
 from odgcn_cli.formats.detections.file_convention import FileConvention
@@ -39,6 +39,10 @@ class Source(msgspec.Struct, frozen=True, kw_only=True):
     signature: Floats  # tells it from the other sources
     image_rule: str | None = "id"  # joins its images to the first source's; None if no rule did
 
+    @property
+    def view(self) -> View:
+        return self.detector.view if self.detector else PLAIN
+
 
 class Stored(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     """All that `refine` needs."""
@@ -61,6 +65,12 @@ class Stored(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     @property
     def fuses(self) -> bool:
         return len(self.sources) > 1
+
+    @property
+    def by_detector(self) -> list[tuple[Source, ...]]:
+        """Each file or plain detector, with the views of it that follow it."""
+        starts = [n for n, source in enumerate(self.sources) if not n or source.view == PLAIN]
+        return [self.sources[first:last] for first, last in pairwise([*starts, len(self.sources)])]
 
     @cached_property
     def convention(self) -> FileConvention:

@@ -13,7 +13,7 @@ from PIL import Image
 from torchvision.models import get_model
 
 import odgcn_cli as odgcn
-from odgcn_cli.api.detecting import detect_labelled
+from odgcn_cli.api.labelled import Labelled
 from odgcn_cli.formats.ground_truth.reader import read_ground_truth
 from odgcn_cli.refiner.model import Model
 from odgcn_cli.refiner.model_file import read_model, write_model
@@ -222,9 +222,8 @@ def test_python_gives_in_memory_what_the_command_writes(tiny, pictures, truth, d
 def test_labels_that_the_boxes_miss_are_questioned(tiny, pictures, truth, caplog):
     labels = read_ground_truth(truth, "val")
     for shift in (0, 500):
-        detect_labelled(
-            str(tiny), replace(labels, xywh=labels.xywh + shift), pictures, odgcn.Overrides(), None
-        )
+        shifted = replace(labels, xywh=labels.xywh + shift)
+        Labelled(str(tiny), shifted, pictures, odgcn.Overrides(), None).aligned()
         assert ("lie on a labelled object" in caplog.text) == bool(shift)
 
 

@@ -4,8 +4,9 @@ A: all the boxes that the network scored. C: labels, the background included. N:
 """
 
 from collections.abc import Sequence
+from copy import copy
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 from PIL.Image import Image
@@ -21,6 +22,8 @@ from odgcn_cli.errors import InputError
 from odgcn_cli.structures import Id
 
 Model = TypeVar("Model")
+
+REGION_HEAD_PIXELS = 400_000  # an R-CNN scores as many regions at any size
 
 
 class TorchvisionDetector(Detector):
@@ -40,10 +43,31 @@ class TorchvisionDetector(Detector):
             floor=asked.floor_or_default,
             max_boxes=asked.max_boxes_or_default,
             size=transform.fixed_size[0] if transform.fixed_size else asked.size or transform.min_size[-1],
-            nms_iou=_selector(model).nms_thresh if asked.nms_iou is None else asked.nms_iou,
+            nms_iou=selector_of(model).nms_thresh if asked.nms_iou is None else asked.nms_iou,
             class_names=names,
         )
-        self.model, self.device = with_settings(model, self.settings).to(device), device
+        self._hold(with_settings(model, self.settings).to(device))
+
+    @classmethod
+    def around(cls, model: Any, settings: DetectorSettings) -> Self:
+        """For a model that is loaded already, and has these settings. Hooks added to it later do not run."""
+        detector = cls.__new__(cls)
+        detector.settings, detector._class_ids = settings, ()
+        detector._hold(_sharing_weights(model))
+        return detector
+
+    def _hold(self, model: Any) -> None:
+        self.model, self.device = model, next(model.parameters()).device
+        self.resizable = not model.transform.fixed_size
+        if hasattr(model, "roi_heads"):
+            self.fixed_pixels = REGION_HEAD_PIXELS
+
+    def resized(self, size: int) -> Self:
+        if not self.resizable:
+            return super().resized(size)
+        other = self.around(self.model, self.settings)
+        _resize(other.model.transform, size)
+        return other
 
     @property
     def class_ids(self) -> Sequence[Id]:
@@ -53,7 +77,7 @@ class TorchvisionDetector(Detector):
         return pil_to_tensor(image)
 
     def detect(self, batch: Tensor, sizes: Sequence[Size]) -> list[ImageDetections]:
-        outputs = self.model(list(batch.to(self.device) / 255))
+        outputs = self.model(list(batch.to(next(self.model.parameters()).device) / 255))
         return [
             ImageDetections.of(
                 size, output["boxes"], output["scores"], output["labels"], output["class_scores"]
@@ -70,24 +94,36 @@ def with_settings(detector: Model, settings: DetectorSettings) -> Model:
     if settings.family not in ("torchvision", "finetuned"):
         raise InputError(f"These settings are for {settings.spec}, which is not a torchvision model.")
     model: Any = detector
-    selector, transform = _selector(model), model.transform
+    selector = selector_of(model)
     selector.score_thresh, selector.nms_thresh = settings.floor, settings.nms_iou
     selector.detections_per_img = settings.max_boxes
-    if settings.size and not transform.fixed_size:
-        transform.max_size = round(transform.max_size * settings.size / transform.min_size[-1])
-        transform.min_size = (settings.size,)
+    if settings.size and not model.transform.fixed_size:
+        _resize(model.transform, settings.size)
     if "postprocess_detections" not in vars(selector):
         _add_class_scores(model)
     return detector
 
 
-def _selector(model: Any) -> Any:
+def _resize(transform: Any, size: int) -> None:
+    transform.max_size = round(transform.max_size * size / transform.min_size[-1])
+    transform.min_size = (size,)
+
+
+def _sharing_weights(model: Any) -> Any:
+    """A copy with a transform and hooks of its own."""
+    other = copy(model)
+    other._modules, other._forward_hooks = copy(model._modules), copy(model._forward_hooks)
+    other.transform, other.training = copy(model.transform), False
+    return other
+
+
+def selector_of(model: Any) -> Any:
     """The module that turns scores into a choice of boxes."""
     return getattr(model, "roi_heads", model)
 
 
 def _add_class_scores(model: Any) -> None:
-    selector = _selector(model)
+    selector = selector_of(model)
     select = selector.postprocess_detections
     scores: list[Tensor] = []  # (A, C) for each image of the batch in hand
 

@@ -4,7 +4,8 @@ Q: queries. C: classes.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import torch
 from PIL.Image import Image
@@ -33,6 +34,12 @@ class TransformersDetector(Detector):
             size=side,
             class_names={int(label): name for label, name in model.config.id2label.items() if name != "N/A"},
         )
+        self.resizable = side is not None
+
+    def resized(self, size: int) -> Self:
+        other = copy(self)
+        other.size = _sized(self.size, _whole_windows(self.model.config, size))[0]
+        return other
 
     def prepare(self, image: Image) -> Tensor:
         # Boxes are fractions of the input, so padding it to a fixed size would shift them.

@@ -1,50 +1,42 @@
-"""Ultralytics' models, through their own pre- and post-processing, so that `predict` gives the same boxes.
-
-A: all the boxes that the network scored. C: classes. N: boxes kept.
-"""
+"""Ultralytics' models, through their own pre- and post-processing, so that `predict` gives the same boxes."""
 
 import hashlib
 import logging
 import platform
 from collections.abc import Sequence
+from copy import copy
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import torch
 import torchvision  # noqa: F401  (Ultralytics uses its compiled NMS only if it is already imported)
 from PIL.Image import Image
 from torch import Tensor, nn
-from torch.nn.functional import one_hot
 from ultralytics import YOLO
 from ultralytics.models.rtdetr import RTDETRPredictor
 from ultralytics.models.yolo.detect import DetectionPredictor
 from ultralytics.nn.modules import Conv
-from ultralytics.utils import ops
 from ultralytics.utils.checks import check_imgsz
 from ultralytics.utils.downloads import GITHUB_ASSETS_NAMES
 
-from odgcn_cli.detectors.interface import Detector, ImageDetections, Size, class_scores_of
+from odgcn_cli.detectors.adapters.ultralytics_outputs import check_task, first_tensor, read_outputs
+from odgcn_cli.detectors.interface import Detector, ImageDetections, Size
 from odgcn_cli.detectors.settings import DetectorSettings, Overrides
 from odgcn_cli.errors import InputError
 
 log = logging.getLogger(__name__)
-Model = TypeVar("Model")
-
-TASKS = ("detect", "segment", "pose")
 
 
 class UltralyticsDetector(Detector):
     def __init__(self, spec: str, asked: Overrides, device: torch.device) -> None:
-        self.predictor, weights = _load(spec, asked, device)
-        model, args = self.predictor.model, self.predictor.args
+        predictor, weights = _load(spec, asked, device)
+        model, args = predictor.model, predictor.args
         if model.channels not in (1, 3):
             raise InputError(f"{spec} takes {model.channels} channels; only grey and colour are supported.")
-        if hasattr(model, "imgsz") and not model.dynamic:  # an export runs at one size only
-            args.imgsz = model.imgsz
-        self.predictor.imgsz = height, width = check_imgsz(args.imgsz, stride=model.stride, min_dim=2)
-        self.predictor.batch = ([""],)  # the paths that `postprocess` copies into its results
+        self._hold(predictor)
+        height, width = predictor.imgsz
         selects = model.end2end or isinstance(self.predictor, RTDETRPredictor)
         if model.format == "pt" and model.end2end:
             model.model.set_head_attr(max_det=max(args.max_det, 300), agnostic_nms=args.agnostic_nms)
@@ -53,18 +45,49 @@ class UltralyticsDetector(Detector):
                 f"{spec} was exported with its choice of boxes built in, so class_scores hold only each "
                 "box's own class, and any floor of the export still applies."
             )
-        if model.format == "pt" and device.type == "cpu":
-            _fuse_activations(model.model)
+        fuse_activations(model)
         self.settings = DetectorSettings(
             family="ultralytics",
             spec=spec,
-            digest=_digest(weights),
+            digest=file_digest(weights),
             floor=args.conf,
             max_boxes=args.max_det,
             size=width if width == height else None,
             nms_iou=None if selects else args.iou,
             class_names=dict(model.names),
         )
+
+    @classmethod
+    def around(cls, yolo: Any, backend: Any, settings: DetectorSettings) -> Self:
+        """For a model whose own predictor has set up its `backend` already."""
+        detector, predictor = cls.__new__(cls), _box_predictor(yolo, settings.predict_arguments())
+        predictor.model, predictor.device, detector.settings = backend, backend.device, settings
+        detector._hold(predictor)
+        return detector
+
+    def _hold(self, predictor: Any) -> None:
+        model, self.predictor, self.device = predictor.model, predictor, predictor.device
+        fixed = hasattr(model, "imgsz") and not model.dynamic  # an export runs at one size only
+        size = model.imgsz if fixed else predictor.args.imgsz
+        predictor.imgsz = check_imgsz(size, stride=model.stride, min_dim=2)
+        predictor.batch = ([""],)  # the paths that `postprocess` copies into its results
+        self.resizable, self._options = not fixed, dict[str, bool]()
+        self.can_augment = (
+            model.format == "pt" and type(model.model).__name__ == "DetectionModel" and not model.end2end
+        )
+
+    def resized(self, size: int) -> Self:
+        if not self.resizable:
+            return super().resized(size)
+        other = copy(self)
+        other.predictor = copy(self.predictor)
+        other.predictor.imgsz = check_imgsz(size, stride=self.predictor.model.stride, min_dim=2)
+        return other
+
+    def augmented(self) -> Self:
+        other = copy(self)
+        other._options = {"augment": True}
+        return other
 
     def prepare(self, image: Image) -> Tensor:
         # Alone, an image is padded only as far as its own shape needs. A mixed list is made square.
@@ -74,22 +97,23 @@ class UltralyticsDetector(Detector):
         return torch.from_numpy(np.array(self.predictor.pre_transform([pixels])[0]))
 
     def detect(self, batch: Tensor, sizes: Sequence[Size]) -> list[ImageDetections]:
-        batch = batch.to(self.predictor.device).permute(0, 3, 1, 2).contiguous().float().div_(255)
-        outputs = self.predictor.model(batch)
+        batch = batch.to(self.device).permute(0, 3, 1, 2).contiguous()
+        batch = (batch.half() if self.predictor.model.fp16 else batch.float()).div_(255)
+        outputs = self.predictor.model(batch, **self._options)
         detections = []
         for index, (width, height) in enumerate(sizes):
             # One image a call: past a time limit, Ultralytics' NMS leaves the rest of a batch empty.
-            own = _first_tensor(outputs)[index : index + 1]
+            own = first_tensor(outputs)[index : index + 1]
             [result] = self.predictor.postprocess(own, batch, [np.empty((height, width, 0))])
-            rows, class_scores = result.boxes, _class_scores(self.predictor, outputs, batch, index, result)
-            detections.append(
-                ImageDetections.of((width, height), rows.xyxy, rows.conf, rows.cls, class_scores)
-            )
+            rows, more = result.boxes, read_outputs(self.predictor, outputs, batch, index, result)
+            detections.append(ImageDetections.of((width, height), rows.xyxy, rows.conf, rows.cls, *more))
         return detections
 
 
-def _fuse_activations(network: Any) -> None:
+def fuse_activations(backend: Any) -> None:
     """Have oneDNN apply SiLU inside each convolution, as `torch.compile` would after minutes of compiling."""
+    if backend.format != "pt" or backend.device.type != "cpu" or backend.fp16:
+        return
     if platform.machine() not in ("x86_64", "AMD64") or not torch.backends.mkldnn.is_available():
         return
 
@@ -99,72 +123,17 @@ def _fuse_activations(network: Any) -> None:
             inputs, conv.weight, conv.bias, *geometry, "swish", [], ""
         )
 
-    for block in network.modules():
+    for block in backend.model.modules():
         parts = [type(part) for part in block.children()]
         if type(block) is Conv and parts == [nn.Conv2d, nn.SiLU]:  # with its batch norm already folded in
             block.forward = partial(fused, block.conv)
 
 
-def with_class_scores(yolo: Model) -> Model:
-    """Give this model's `Results` `class_scores`: (N, C), what `odgcn detect` writes and 0 elsewhere."""
-    model: Any = yolo
-    _check_task(model)
-    if _add_class_scores not in model.callbacks["on_predict_start"]:
-        model.add_callback("on_predict_start", _add_class_scores)
-    return yolo
-
-
-def _add_class_scores(predictor: Any) -> None:
-    """Callbacks never see the network's output, so this one wraps the method that does."""
-
-    def postprocess(outputs: Any, batch: Tensor, *args: Any, **kwargs: Any) -> Any:
-        results = type(predictor).postprocess(predictor, outputs, batch, *args, **kwargs)
-        for index, result in enumerate(results):
-            result.class_scores = _class_scores(predictor, outputs, batch, index, result)
-            result._keys = (*result._keys, "class_scores")  # so that a tracker's choice of rows carries them
-        return results
-
-    predictor.postprocess = postprocess
-
-
-def _class_scores(predictor: Any, outputs: Any, batch: Tensor, index: int, result: Any) -> Tensor:
-    model, rows, classes = predictor.model, result.boxes, len(result.names)
-    is_rtdetr = isinstance(predictor, RTDETRPredictor)
-    if model.format != "pt" and (model.end2end or is_rtdetr):
-        return one_hot(rows.cls.long(), classes) * rows.conf[:, None].float()
-    if is_rtdetr:
-        cxcywh, logits = (output[0, index] for output in outputs[1][:2])
-        scores, xyxy = logits.sigmoid(), ops.xywhn2xyxy(cxcywh.float(), *result.orig_shape[::-1])
-    else:
-        if model.end2end:  # its output is already a choice of boxes: decode them all again
-            head = outputs[1].get("one2one", outputs[1])  # a prompt-free YOLOE runs one head only
-            raw = model.model.model[-1]._inference(_of_image(head, index))[0].T
-            xyxy = raw[:, :4].float().clone()
-        else:
-            raw = _first_tensor(outputs)[index].T  # (A, 4 + C + masks or keypoints)
-            xyxy = ops.xywh2xyxy(raw[:, :4].float())
-        scores, xyxy = raw[:, 4 : 4 + classes], ops.scale_boxes(batch.shape[2:], xyxy, result.orig_shape)
-    return class_scores_of(rows.cls, rows.conf.float(), scores.float(), (rows.xyxy.float(), xyxy))
-
-
-def _of_image(outputs: dict[str, Any], index: int) -> dict[str, Any]:
-    """Flat tensors, such as a prompt-free YOLOE's choice of anchors, are the whole batch's."""
-    return {
-        name: value[index : index + 1] if getattr(value, "ndim", 0) > 1 else value
-        for name, value in outputs.items()
-    }
-
-
-def _first_tensor(outputs: Any) -> Tensor:
-    return outputs if isinstance(outputs, Tensor) else _first_tensor(outputs[0])
-
-
-def _check_task(yolo: Any) -> None:
-    if yolo.task not in TASKS:
-        raise InputError(
-            f"{yolo.model_name} is a model for `{yolo.task}`, which gives no upright boxes; "
-            f"use one for {', '.join(TASKS)}."
-        )
+def _box_predictor(yolo: Any, arguments: dict[str, Any]) -> Any:
+    kind = RTDETRPredictor if type(yolo).__name__ == "RTDETR" else DetectionPredictor
+    agnostic = type(yolo).__name__ == "YOLOE"  # the default of its `predict`
+    usual = {"mode": "predict", "rect": True, "save": False, "agnostic_nms": agnostic}
+    return kind(overrides=yolo.overrides | usual | arguments)
 
 
 def _load(spec: str, asked: Overrides, device: torch.device) -> tuple[Any, Path]:
@@ -174,15 +143,12 @@ def _load(spec: str, asked: Overrides, device: torch.device) -> tuple[Any, Path]
         raise InputError(f"{spec} does not exist, and is not the name of one of Ultralytics' models.")
     stated = {"imgsz": asked.size, "iou": asked.nms_iou, "nms": False if asked.nms_free else None}
     arguments: dict[str, Any] = {"conf": asked.floor_or_default, "max_det": asked.max_boxes_or_default}
-    arguments |= {"mode": "predict", "rect": True, "save": False}
     arguments |= {name: value for name, value in stated.items() if value is not None}
     threads = torch.get_num_threads()
     try:
         yolo = YOLO(spec)
-        _check_task(yolo)
-        kind = RTDETRPredictor if type(yolo).__name__ == "RTDETR" else DetectionPredictor
-        arguments["agnostic_nms"] = type(yolo).__name__ == "YOLOE"  # the default of its `predict`
-        predictor = kind(overrides=yolo.overrides | arguments | {"device": device})
+        check_task(yolo)
+        predictor = _box_predictor(yolo, arguments | {"device": device})
         predictor.setup_model(yolo.model, verbose=False)
     except InputError:
         raise
@@ -204,7 +170,7 @@ def _reason(error: Exception) -> str:
     return str(error).removeprefix("ERROR ❌️ ").partition("\n")[0] or type(error).__name__
 
 
-def _digest(weights: Path) -> str:
+def file_digest(weights: Path) -> str:
     digest = hashlib.sha256()
     for path in filter(Path.is_file, [weights, *sorted(weights.rglob("*"))]):  # some exports are folders
         digest.update(path.read_bytes())

@@ -1,0 +1,50 @@
+"""Checking a model on labelled images in one step: detect, refine and compare."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from odgcn_cli.api.detecting import detect
+from odgcn_cli.api.refining import Refiner, load
+from odgcn_cli.detectors.classes import LabelSpace, join_classes, report_join
+from odgcn_cli.errors import InputError
+from odgcn_cli.evaluation.summary import Summary, summarize
+from odgcn_cli.formats.ground_truth.reader import read_ground_truth
+from odgcn_cli.refiner.validation.related import with_groups
+from odgcn_cli.structures import Detections
+
+
+def evaluate_model(
+    model: str | Path | Refiner,
+    *,
+    gt: str | Path,
+    split: str | None = None,
+    images: str | Path | None = None,
+    groups: str | None = None,
+    threshold: float | None = None,
+    max_dets: int | None = None,
+    device: str | None = None,
+    seed: int = 0,
+) -> Summary:
+    """The figures of `odgcn eval --model`: the model's plain detector, and then the refined one."""
+    refiner = model if isinstance(model, Refiner) else load(model, device=device)
+    if not all(source.detector for source in refiner.sources):
+        raise InputError(
+            "The model was trained from a detections file, and has no detector to run. "
+            "Use `odgcn refine`, and give `odgcn eval` both files."
+        )
+    truth = with_groups(read_ground_truth(Path(gt), split or "val"), groups)
+    own = dict(enumerate(refiner.classes.names))
+    pairs = join_classes(own, truth.classes.ids, truth.classes.names)
+    report_join(own, truth.classes.names, pairs, "the ground truth")
+    labels = LabelSpace.of(pairs, len(truth.classes))
+    result = detect(images=images, gt=truth, model=refiner, device=device)
+    assert result.unrefined is not None
+
+    def in_truth(rows: Detections) -> Detections:
+        rows = replace(rows.bare(), label=labels.positions(rows.label))
+        return rows[np.flatnonzero(rows.label >= 0)]
+
+    sides = map(in_truth, (result.unrefined, result.detections))
+    return summarize(truth, *sides, threshold=threshold, max_dets=max_dets, seed=seed)

@@ -11,9 +11,7 @@ from ultralytics import YOLO
 import odgcn_cli as odgcn
 
 weights, model, source = sys.argv[1:]
-yolo = odgcn.with_class_scores(YOLO(weights))
-refiner = odgcn.load(model)
+yolo = odgcn.load(model).attach(YOLO(weights))
 
-for results in yolo.predict(source, stream=True, verbose=False, **refiner.predict_arguments):
-    refined = refiner(results, threshold=0.25)  # a Results, so plot() and the rest work as before
-    print(refined.path, refined.verbose())
+for results in yolo.predict(source, stream=True, verbose=False, conf=0.25):
+    print(results.path, results.verbose())  # a Results, so plot() and the rest work as before

@@ -32,7 +32,7 @@ def labelled(folder, detector, overrides, count):
         with (folder / f"labels/{image}.txt").open("a") as file:
             print(label, x + w / 2, y + h / 2, w, h, file=file)
     names = list(result.convention.class_names)
-    (folder / "data.yaml").write_text(yaml.safe_dump({"train": "images", "val": "images", "names": names}))
+    (folder / "data.yaml").write_text(yaml.safe_dump({"train": "labels", "val": "images", "names": names}))
     return folder / "data.yaml"
 
 
@@ -151,9 +151,9 @@ def test_a_video_gives_what_its_frames_do(training, tmp_path, detect):
 
 def test_an_attached_torchvision_model_gives_what_detect_writes(tmp_path, enliven):
     torch.manual_seed(0)
-    options = {"num_classes": 4, "weights_backbone": None, "rpn_post_nms_top_n_test": 150}
-    model = get_model("fasterrcnn_mobilenet_v3_large_320_fpn", box_score_thresh=0, **options)
-    torch.save(enliven(model, model.backbone).state_dict(), tmp_path / "m.pth")
+    options = {"num_classes": 4, "weights_backbone": None, "min_size": 96, "max_size": 192}
+    model = get_model("fasterrcnn_mobilenet_v3_large_320_fpn", box_score_thresh=0, **options).eval()
+    torch.save(enliven(model, lambda batch: model(list(batch[:2]))).state_dict(), tmp_path / "m.pth")
     spec = f"fasterrcnn_mobilenet_v3_large_320_fpn:{tmp_path / 'm.pth'}"
     overrides, path = odgcn.Overrides(max_boxes=8, size=96), tmp_path / "images/1.png"
     refiner = with_a_view(spec, labelled(tmp_path, spec, overrides, 4), overrides).refiner

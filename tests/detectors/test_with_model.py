@@ -181,7 +181,7 @@ def test_the_ultralytics_example_gives_what_detect_does(
     )
     names = example("frame_from_ultralytics.py", tiny, model, picture)
     expected = sorted((row["score"] for row in detect(picture, "--model", model)), reverse=True)
-    np.testing.assert_allclose(names["refiner"](names["results"]).boxes.conf, expected, rtol=2e-3)
+    np.testing.assert_allclose(names["yolo"].predict(picture, conf=0)[0].boxes.conf, expected, rtol=2e-3)
 
 
 def test_the_torchvision_example_gives_what_detect_does(

@@ -12,7 +12,7 @@ from ultralytics.nn.modules import Detect
 
 import odgcn_cli as odgcn
 from odgcn_cli.detectors import Overrides, loading
-from odgcn_cli.detectors.adapters.ultralytics import with_class_scores
+from odgcn_cli.detectors.adapters.ultralytics_outputs import with_class_scores
 from odgcn_cli.detectors.interface import class_scores_of
 
 

@@ -73,12 +73,12 @@ def _attach_torchvision(refiner: "Refiner", model: Any, settings: DetectorSettin
     live = LiveRefiner(refiner, [detector])
 
     def refined(image: Tensor, output: dict[str, Tensor]) -> dict[str, Tensor]:
-        columns = [output[name].detach() for name in ("boxes", "scores", "labels", "class_scores")]
-        first = ImageDetections.of((image.shape[-1], image.shape[-2]), *columns)
+        boxes, scores, size = output["boxes"], output["scores"], (image.shape[-1], image.shape[-2])
+        first = ImageDetections.of(size, boxes, scores, output["labels"], output["class_scores"])
         table = refined_table(live, image, first, least).to(image.device)
         others = {name: output[name] for name in ("masks", "keypoints", "keypoints_scores") if name in output}
         if others:
-            table, owner = with_owners(table, columns[0], strict=True)
+            table, owner = with_owners(table, boxes, strict=True)
             others = {name: column[owner] for name, column in others.items()}
         return {"boxes": table[:, :4], "scores": table[:, 4], "labels": table[:, 5].long()} | others
 

@@ -63,7 +63,8 @@ class ViewTrial:
         pictures = [open_image(p) for i in self.images[:TIMED_IMAGES] if (p := self.labelled.files.paths[i])]
         shown = {option.view for plan in self.plans for option in plan} | {PLAIN}
         shown |= {AUGMENT} if detector.can_augment else set()
-        seconds = {v: _seconds(partial(detect_picture, viewed(detector, v)), pictures) for v in shown}
+        timed = partial(_seconds, pictures=pictures, on_cpu=detector.device.type == "cpu")
+        seconds = {view: timed(partial(detect_picture, viewed(detector, view))) for view in shown}
 
         def choice(name: str, kind: Any, spent: float, scored: Scored, cost: float | None = None) -> Choice:
             score, rows, right = Curve.of(scored).steps()
@@ -84,7 +85,7 @@ class ViewTrial:
             name = " + ".join(map(str, in_order(plan)))
             spent = seconds[PLAIN] + sum(seconds[option.view] for option in plan)
             choices.append(choice(f"Fused: {name}", "views", spent, self._fused(plan), cost_of(plan)))
-        spent = _seconds(LiveRefiner(refiner, [detector]), pictures)
+        spent = timed(LiveRefiner(refiner, [detector]))
         after = Scored.of(self.truth, self._on_trial(held_out))
         choices.append(choice("The model", "model", spent, after, cost_of(self.plans[-1])))
         return Budget(self.budget, tuple(map(str, self.views)), len(self.images), tuple(choices))
@@ -122,12 +123,13 @@ def pooled_ap(scored: Scored) -> float:
     return float((precision * hits).sum(axis=0).mean() / (class_weight @ counts + 1e-12))
 
 
-def _seconds(work: Callable[[Image], object], pictures: list[Image]) -> float:
+def _seconds(work: Callable[[Image], object], pictures: list[Image], on_cpu: bool) -> float:
     """Each picture's best of three runs: the first at any shape is slow."""
 
     def once(picture: Image) -> float:
-        start = time.perf_counter()
+        start, used = time.perf_counter(), time.process_time()
         work(picture)
-        return time.perf_counter() - start
+        wall, cpu = time.perf_counter() - start, time.process_time() - used
+        return min(wall, cpu) if on_cpu and cpu else wall  # less CPU time means that others had the core
 
     return sum(min(once(picture) for _ in range(3)) for picture in pictures)

@@ -211,7 +211,7 @@ def test_python_gives_in_memory_what_the_command_writes(tiny, pictures, truth, d
     for rows, model in zip(written, (None, refiner), strict=True):
         result = odgcn.detect(tiny, pictures, model=model)
         boxes = result.detections
-        assert len(rows) > 0 and boxes.image_sizes is None
+        assert len(rows) > 0 and np.array_equal(boxes.image_sizes, result.images.sizes)
         assert [result.images.ids[i] for i in boxes.image] == [row["image_id"] for row in rows]
         assert [result.convention.class_ids[c] for c in boxes.label] == [row["category_id"] for row in rows]
         np.testing.assert_allclose(boxes.xywh, [row["bbox"] for row in rows])

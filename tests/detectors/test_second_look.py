@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import cv2
 import numpy as np
@@ -14,6 +15,8 @@ from ultralytics.utils import ROOT
 
 import odgcn_cli as odgcn
 from odgcn_cli.api.budget import Option
+from odgcn_cli.commands.presenting import present
+from odgcn_cli.detectors.adapters.ultralytics import UltralyticsDetector
 from odgcn_cli.detectors.settings import View
 from tests.models import NAMES, picture
 
@@ -63,8 +66,6 @@ def assert_same(written, xyxy, scores):
 
 
 def test_the_report_starts_from_the_plain_detector(tiny, data, training, tmp_path, capsys):
-    from odgcn_cli.commands.presenting import present
-
     odgcn.detect(tiny, gt=data, overrides=FEW, output=tmp_path / "plain.json")
     assert training.summary.before == odgcn.evaluate(tmp_path / "plain.json", gt=data).before
     present(training.summary, html=tmp_path / "r.html", json=tmp_path / "r.json")
@@ -165,3 +166,30 @@ def test_an_attached_torchvision_model_gives_what_detect_writes(tmp_path, enlive
 def test_a_budget_needs_a_live_detector(data):
     with pytest.raises(odgcn.InputError, match="needs one live detector"):
         odgcn.train("detections.json", gt=data, budget=2)
+
+
+@pytest.mark.parametrize("name", ["yolov8n-seg", "yolo26n"])
+def test_other_kinds_of_yolo_attach_with_a_warning_and_keep_their_masks(name, yolo_weights, training, caplog):
+    yolo = training.refiner.attach(YOLO(yolo_weights(name)))
+    [result] = yolo.predict(picture(50, (96, 64)), conf=0)
+    assert "other weights" in caplog.text and len(result.boxes) > 0
+    assert len(result.masks or []) == (len(result.boxes) if "seg" in name else 0)
+
+
+def test_a_stopped_run_resumes_in_a_later_view(data, training, tmp_path, monkeypatch):
+    seen, real = [], UltralyticsDetector.detect
+
+    def detect(self, batch, sizes):
+        seen.append(batch.shape[2])
+        if len(seen) == 18:
+            raise KeyboardInterrupt
+        return real(self, batch, sizes)
+
+    run = partial(odgcn.detect, images=data.parent / "images", model=training.refiner)
+    run(output=tmp_path / "whole.json")
+    monkeypatch.setattr(UltralyticsDetector, "detect", detect)
+    with pytest.raises(KeyboardInterrupt):
+        run(output=tmp_path / "resumed.json")
+    run(output=tmp_path / "resumed.json")
+    assert seen == [96] * 12 + [64] * 13
+    assert (tmp_path / "resumed.json").read_text() == (tmp_path / "whole.json").read_text()

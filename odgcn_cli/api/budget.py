@@ -23,7 +23,7 @@ LARGE = 1.5  # images with this many times the input's side have detail that the
 GPU_FIXED_PIXELS = 1_000_000  # on one frame, a GPU mostly waits for its kernels to start
 REFINING_PIXELS = 40_000  # the stages take as long as this many pixels do in the smallest YOLO
 SLACK = 0.1  # the share of a budget by which the stages may overrun it
-LEAST_GAIN = 0.002  # that an option must add
+LEAST_GAIN = 0.0005  # that an option must add when merely fused; the later stages make more of it
 MOST_OPTIONS = 5
 
 

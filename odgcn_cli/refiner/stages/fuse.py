@@ -56,6 +56,12 @@ class Clusters:
         alone = (self.member >= 0).sum(axis=1, keepdims=True) == 1
         return self.score * np.where(alone, LONE_AGREEMENT, self.agreement) ** 2
 
+    def mean_extra(self, kept: Ints) -> dict[str, Floats]:
+        """Some clusters' extra columns: like their boxes, means of their members'."""
+        member, score = self.member[kept], self.score[kept]
+        share = (score / (score.sum(axis=1, keepdims=True) + 1e-12)).astype(np.float32)
+        return {name: np.einsum("ms,ms...->m...", share, c[member]) for name, c in self.rows.extra.items()}
+
 
 class Fuse(Stage, frozen=True):
     purpose = "merges the sources' boxes"
@@ -128,7 +134,7 @@ class Fuse(Stage, frozen=True):
 
     def apply(self, detections: Detections, context: Context) -> Detections:
         clusters, kept, fused = self._fuse(detections)
-        return replace(fused, extra=fused.extra | self._columns(clusters, kept, fused))
+        return replace(fused, extra=clusters.mean_extra(kept) | self._columns(clusters, kept, fused))
 
     def merge(self, detections: Detections) -> Detections:
         """`apply`, without the columns for later stages."""

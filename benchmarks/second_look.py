@@ -135,7 +135,7 @@ def tiles(options: Any) -> None:
     ids, plain = {each["name"]: each["id"] for each in truth["categories"]}, YOLO(weights)
     model = partial(AutoDetectionModel.from_pretrained, "ultralytics", str(weights), image_size=320)
     sliced = partial(get_sliced_prediction, slice_height=320, slice_width=320, verbose=0)
-    # Its defaults, and the settings that its authors advise for measuring AP.
+    # Its defaults, and then a low floor with plain NMS, which suit AP better.
     for floor, merging in ((0.3, {}), (0.01, {"postprocess_type": "NMS", "postprocess_match_metric": "IOU"})):
         run = partial(sliced, detection_model=model(confidence_threshold=floor, device="cpu"), **merging)
         rows = [

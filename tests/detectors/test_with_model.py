@@ -13,7 +13,7 @@ from PIL import Image
 from torchvision.models import get_model
 
 import odgcn_cli as odgcn
-from odgcn_cli.api.detecting import detect_labelled
+from odgcn_cli.api.labelled import Labelled
 from odgcn_cli.formats.ground_truth.reader import read_ground_truth
 from odgcn_cli.refiner.model import Model
 from odgcn_cli.refiner.model_file import read_model, write_model
@@ -181,7 +181,7 @@ def test_the_ultralytics_example_gives_what_detect_does(
     )
     names = example("frame_from_ultralytics.py", tiny, model, picture)
     expected = sorted((row["score"] for row in detect(picture, "--model", model)), reverse=True)
-    np.testing.assert_allclose(names["refiner"](names["results"]).boxes.conf, expected, rtol=2e-3)
+    np.testing.assert_allclose(names["yolo"].predict(picture, conf=0)[0].boxes.conf, expected, rtol=2e-3)
 
 
 def test_the_torchvision_example_gives_what_detect_does(
@@ -211,7 +211,7 @@ def test_python_gives_in_memory_what_the_command_writes(tiny, pictures, truth, d
     for rows, model in zip(written, (None, refiner), strict=True):
         result = odgcn.detect(tiny, pictures, model=model)
         boxes = result.detections
-        assert len(rows) > 0 and boxes.image_sizes is None
+        assert len(rows) > 0 and np.array_equal(boxes.image_sizes, result.images.sizes)
         assert [result.images.ids[i] for i in boxes.image] == [row["image_id"] for row in rows]
         assert [result.convention.class_ids[c] for c in boxes.label] == [row["category_id"] for row in rows]
         np.testing.assert_allclose(boxes.xywh, [row["bbox"] for row in rows])
@@ -222,9 +222,8 @@ def test_python_gives_in_memory_what_the_command_writes(tiny, pictures, truth, d
 def test_labels_that_the_boxes_miss_are_questioned(tiny, pictures, truth, caplog):
     labels = read_ground_truth(truth, "val")
     for shift in (0, 500):
-        detect_labelled(
-            str(tiny), replace(labels, xywh=labels.xywh + shift), pictures, odgcn.Overrides(), None
-        )
+        shifted = replace(labels, xywh=labels.xywh + shift)
+        Labelled(str(tiny), shifted, pictures, odgcn.Overrides(), None).aligned()
         assert ("lie on a labelled object" in caplog.text) == bool(shift)
 
 

@@ -13,6 +13,8 @@ from odgcn_cli.evaluation.summary import Summary, summarize
 from odgcn_cli.formats.ground_truth.reader import read_ground_truth
 from odgcn_cli.refiner.validation.related import with_groups
 from odgcn_cli.structures import Detections
+from odgcn_cli.structures.ground_truth import IouType, Metric
+from odgcn_cli.evaluation.protocol import with_protocol
 
 
 def evaluate_model(
@@ -23,6 +25,8 @@ def evaluate_model(
     images: str | Path | None = None,
     groups: str | None = None,
     threshold: float | None = None,
+    iou_type: IouType | None = None,
+    metric: Metric = "AP",
     max_dets: int | None = None,
     device: str | None = None,
     seed: int = 0,
@@ -34,7 +38,9 @@ def evaluate_model(
             "The model was trained from a detections file, and has no detector to run. "
             "Use `odgcn refine`, and give `odgcn eval` both files."
         )
-    truth = with_groups(read_ground_truth(Path(gt), split or "val"), groups)
+    if iou_type == "segm":
+        raise InputError("A live detector gives boxes alone, so --iou-type segm needs results files.")
+    truth = with_groups(with_protocol(read_ground_truth(Path(gt), split or "val"), iou_type, metric), groups)
     own = dict(enumerate(refiner.classes.names))
     pairs = join_classes(own, truth.classes.ids, truth.classes.names)
     report_join(own, truth.classes.names, pairs, "the ground truth")

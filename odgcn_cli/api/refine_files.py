@@ -12,6 +12,7 @@ import numpy as np
 
 from odgcn_cli.api.drift import warn_if_unlike
 from odgcn_cli.api.fusing import read_sources
+from odgcn_cli.api.thresholds import Threshold
 from odgcn_cli.errors import InputError
 from odgcn_cli.evaluation.operating import Keep
 from odgcn_cli.formats.detections.file_convention import convert, decode
@@ -34,7 +35,7 @@ class Run:
     """Refines rows, a block at a time, and keeps count."""
 
     refiner: "Refiner"
-    threshold: float | None
+    threshold: Threshold | None
     keep: Keep
     calibrated: bool
     familiar: int = 0
@@ -44,11 +45,14 @@ class Run:
         self, detections: Detections, pixels: "Pixels | None", advance: Advance | None = None
     ) -> Iterator[Detections]:
         for block in self.refiner.stored.model.refine_all(detections, pixels):
-            kept = self.refiner.finish(block.detections, self.threshold, self.keep, self.calibrated)
+            kept = self.finished(block.detections)
             self.familiar, self.written = self.familiar + block.familiar, self.written + len(kept)
             yield kept
             if advance:
                 advance(len(np.unique(block.detections.image)), "")
+
+    def finished(self, detections: Detections) -> Detections:
+        return self.refiner.finish(detections, self.threshold, self.keep, self.calibrated)
 
     def report(self, images: int) -> None:
         if not self.refiner.stages:
@@ -58,7 +62,7 @@ class Run:
                 f"{self.familiar:,} of the {images:,} images were in the model's training set. They "
                 "got their held-out result, so scoring the output shows no in-sample gain."
             )
-        if self.threshold is not None:
+        if isinstance(self.threshold, int | float):
             new = self.refiner.threshold(self.threshold, self.keep)
             log.info(f"Kept refined scores of {new:.4g} or more: equal {self.keep}.")
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from odgcn_cli.errors import InputError
 from odgcn_cli.evaluation.bootstrap import paired_interval, resample
+from odgcn_cli.evaluation.budget import Budget
 from odgcn_cli.evaluation.deployment import Deployment, deployments
 from odgcn_cli.evaluation.figures import Accuracy, Figures, accuracy
 from odgcn_cli.evaluation.matching import THRESHOLDS_OF, nearest
@@ -102,6 +103,7 @@ class Summary:
     metric: Metric = "AP"  # what `gain`, `verdict`, `stages`, `fusion` and `classes` are measured in
     other: "Summary | None" = None  # for rows with masks: by masks if this one is by boxes, and the reverse
     names: tuple[str, ...] = ()  # of the files or detectors that are before and after
+    budget: Budget | None = None  # of a training run on one live detector
 
     @property
     def measure(self) -> str:
@@ -137,6 +139,7 @@ class Summary:
             "held_out": self.held_out,
             "stages": self.stages or None,
             "fusion": self.fusion,
+            "budget": self.budget,
             "threshold": self.deployment,
             "scores_rank": self.scores_rank,
             "protocol": self.protocol,

@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from odgcn_cli.evaluation.diagnostics import Diagnosis
 from odgcn_cli.evaluation.summary import Summary
-from odgcn_cli.report import charts, masks, wording
+from odgcn_cli.report import budget, charts, masks, wording
 from odgcn_cli.report.answer import Answer
 from odgcn_cli.report.gallery import gallery
 
@@ -38,6 +38,7 @@ def render(
         note=note,
         yolo_val=wording.yolo_val_note(summary),
         wording=wording,
+        budget=budget,
         figures=masks.figures_table(summary),
         plot=charts,
         charts=charts.precision_recall(summary) + charts.calibration(diagnosis.numbers),

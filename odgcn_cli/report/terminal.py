@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from odgcn_cli.evaluation.summary import Summary
-from odgcn_cli.report import masks, wording
+from odgcn_cli.report import budget, masks, wording
 from odgcn_cli.report.answer import Answer
 from odgcn_cli.report.text import printable
 from odgcn_cli.report.wording import Table, points, signed
@@ -34,6 +34,7 @@ def show(summary: Summary, answer: Answer, title: str | None = None, note: str |
         for line in code.split("\n"):
             say(f"  {line}", "cyan")
     say(wording.ranking_note(summary), "yellow")
+    say(budget.note(summary))
     console.print()
     say(" ".join(filter(None, (answer.sides, wording.rows_note(summary)))))
     say(wording.scope(summary))
@@ -47,6 +48,8 @@ def show(summary: Summary, answer: Answer, title: str | None = None, note: str |
     if summary.fusion:
         console.print(_drawn(wording.fusion_table(summary, summary.fusion)))
         say(wording.fusion_note(summary.fusion))
+    if summary.budget and summary.budget.choices:
+        console.print(_drawn(budget.table(summary.budget)))
     if summary.stages:
         shares = [
             [

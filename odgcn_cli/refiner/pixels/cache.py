@@ -1,15 +1,11 @@
 """Features on disk, by image content and backbone. The least recently used go when it is full."""
 
 import hashlib
-import os
-import sqlite3
 from collections.abc import Callable
 from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
-from typing import Any
 
-import diskcache
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
@@ -19,31 +15,15 @@ from odgcn_cli.errors import InputError
 from odgcn_cli.formats.images import open_image
 from odgcn_cli.refiner.pixels.backbone import Backbone
 from odgcn_cli.refiner.pixels.regions import describe
-from odgcn_cli.runtime.folders import cache_folder
+from odgcn_cli.runtime.caches import open_cache
 from odgcn_cli.structures import Floats
 
-DEFAULT_GB = 20
 DESCRIPTOR = b"regions 1"  # a change to `describe` needs a new name here
-
-
-class BytesOnly(diskcache.Disk):
-    def fetch(self, mode: int, *entry: Any) -> bytes:
-        """diskcache would unpickle an entry that asked for it, and the folder may be shared."""
-        return b"" if mode == diskcache.core.MODE_PICKLE else super().fetch(mode, *entry)
 
 
 class GridCache:
     def __init__(self, backbone: Backbone) -> None:
-        self.backbone, folder = backbone, cache_folder("features")
-        try:
-            limit = float(os.environ.get("ODGCN_CACHE_GB") or DEFAULT_GB) * 1e9
-            self.store = diskcache.Cache(
-                folder, disk=BytesOnly, size_limit=limit, eviction_policy="least-recently-used"
-            )
-        except ValueError as error:
-            raise InputError(f"ODGCN_CACHE_GB must be a number: {error}.") from error
-        except sqlite3.DatabaseError as error:
-            raise InputError(f"{folder} cannot be used ({error}). Delete it, or set ODGCN_CACHE.") from error
+        self.backbone, self.store = backbone, open_cache("features")
 
     def key(self, image: Path, part: bytes = b"") -> str:
         spec = self.backbone.spec

@@ -1,13 +1,17 @@
-"""The gain from the images, on val2017-2899.
+"""The gain from the images, on val2017-2899 and on two small projects.
 
-python -m benchmarks.pixels [files] [modules] [sizes] [--folder DIR]
+python -m benchmarks.pixels [PART...] [--only A,B] [--folder DIR]
+
+The parts are files, more_labels, sides, field, modules and sizes. --only picks the rows of files or field.
 
 The first run fills the feature cache, which can take an hour on two cores. With --folder, models and reports
 are kept there, and a training that has finished is not run again.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from time import process_time
 
 import numpy as np
 
@@ -27,10 +31,12 @@ from benchmarks.data import (
 )
 from benchmarks.processes import PYCOCOTOOLS, odgcn, python
 from graphs import KINDS
+from odgcn_cli import Frame, load
 from odgcn_cli.alignment.aligned import align
 from odgcn_cli.evaluation.summary import summarize
 from odgcn_cli.formats.detections.reader import read_detections
 from odgcn_cli.formats.ground_truth.reader import read_ground_truth
+from odgcn_cli.formats.images import open_image
 from odgcn_cli.knowledge.defaults import known_graphs
 from odgcn_cli.refiner.chain import ranked
 from odgcn_cli.refiner.pixels.backbone import Backbone
@@ -41,9 +47,14 @@ from odgcn_cli.refiner.stages.hkrm import HKRM
 from odgcn_cli.refiner.stages.rescore import Rescore
 from odgcn_cli.refiner.validation.cross_validation import CrossValidator
 from odgcn_cli.structures import Detections
+from odgcn_cli.structures.boxes import xywh_to_xyxy
 
 NAMES = ("yolo11n", "frcnn-inception-v2", "ssd-resnet50-fpn", "ssd-mobilenet-v1", "retinanet-r50")
 SIZES = (300, 800, 1900)
+DETECTED, LABELLED = 300, 1600  # the first images by id; all the others are scored
+SIDES, SIDE_IMAGES = (644, 504), 800
+FIELD = ("ppe", "steel")
+RARE = 50  # a class with fewer objects than this
 
 
 def labelled(data: Path, name: str) -> tuple[Rows, Truth]:
@@ -52,13 +63,18 @@ def labelled(data: Path, name: str) -> tuple[Rows, Truth]:
 
 
 def train(stem: Path, rows: Rows, truth: Truth, *flags: object) -> dict:
-    """The held-out report, with the seconds that it took."""
-    detections, labels, report = (stem.with_suffix(f".{kind}.json") for kind in ("found", "truth", "report"))
+    detections, labels = (stem.with_suffix(f".{kind}.json") for kind in ("found", "truth"))
+    return reported(stem, write(detections, rows), write(labels, truth), *flags)
+
+
+def reported(stem: Path, detections: Path, gt: Path, *flags: object) -> dict:
+    """The held-out report, with the time that it took."""
+    report = stem.with_suffix(".report.json")
     if not report.exists():
-        outputs = ("-o", stem.with_suffix(".odgcn"), "--json", report)
-        outputs += ("--html", stem.with_suffix(".html"), "--threshold", 0.25)
-        cost = odgcn("train", write(detections, rows), "--gt", write(labels, truth), *outputs, *flags)
-        write(report, read(report) | {"seconds": cost.seconds})
+        cost = odgcn(
+            "train", detections, "--gt", gt, "-o", stem.with_suffix(".odgcn"), "--json", report, *flags
+        )
+        write(report, read(report) | {"cpu_seconds": cost.cpu_seconds})
     return read(report)
 
 
@@ -68,20 +84,86 @@ def interval(report: dict) -> str:
     )
 
 
-def files(data: Path, folder: Path) -> None:
-    header("Detections", "AP", "Detections alone", "With images", "At equal rows")
+def rare_gain(report: dict) -> str:
+    rare = [each for each in report["classes"] if 0 < each["objects"] < RARE]
+    return f"{100 * np.mean([each['after'] - each['before'] for each in rare]):+.2f} ({len(rare)} classes)"
+
+
+def megabytes(model: Path) -> str:
+    return f"{model.stat().st_size / 1e6:.1f} MB"
+
+
+def files(data: Path, folder: Path, names: Sequence[str] = NAMES) -> None:
+    header("Detections", "AP", "Detections alone", "With images", "At equal rows", "Rare classes", "Model")
     gains = []
-    for name in NAMES:
+    for name in names:
         alone = train(folder / f"{name}-alone", *labelled(data, name))
         seen = train(folder / name, *labelled(data, name), "--images", data / "coco/images")
         gains.append(
             [100 * g for g in (alone["gain"]["AP"], seen["gain"]["AP"], seen["gain"]["at_equal_rows"])]
         )
-        line(name, f"{100 * seen['before']['AP']:.2f}", gains[-1][0], interval(seen), gains[-1][2])
-    line("Mean", "", *np.mean(gains, axis=0))
-    p = python("-c", PYCOCOTOOLS, folder / "yolo11n.detections.json", folder / "yolo11n.truth.json").seconds
-    seconds = read(folder / "yolo11n.report.json")["seconds"]
-    print(f"\nTraining on yolo11n took {seconds:.0f} s, or {seconds / p:.1f} P.")
+        rest = (gains[-1][2], rare_gain(seen), megabytes(folder / f"{name}.odgcn"))
+        line(name, f"{100 * seen['before']['AP']:.2f}", gains[-1][0], interval(seen), *rest)
+    line("Mean", "", *np.mean(gains, axis=0), "", "")
+    if "yolo11n" in names:
+        p = python(
+            "-c", PYCOCOTOOLS, folder / "yolo11n.found.json", folder / "yolo11n.truth.json"
+        ).cpu_seconds
+        seconds = read(folder / "yolo11n.report.json")["cpu_seconds"]
+        print(f"\nTraining on yolo11n took {seconds:.0f} s of CPU, or {seconds / p:.1f} P.")
+
+
+def more_labels(data: Path, folder: Path) -> None:
+    (rows, truth), images = labelled(data, "yolo11n"), ("--images", data / "coco/images")
+    ids = image_ids(truth)
+    more = write(folder / "more.json", only(rows, truth, ids[DETECTED : DETECTED + LABELLED])[1])
+    new_rows, new_truth = only(rows, truth, ids[DETECTED + LABELLED :])
+    new, out = write(folder / "new.json", new_rows), folder / "refined.json"
+    baseline = average_precision(new_truth, new_rows)
+    header("With detections", "With labels alone", f"Gain on {len(new_truth['images'])} others", "Model")
+    for count, source in ((LABELLED, more), (0, "none")):
+        model = folder / f"more-{count}.odgcn"
+        train(model, *only(rows, truth, ids[:DETECTED]), *images, "--more-labels", source)
+        odgcn("refine", new, "--model", model, *images, "-o", out)
+        line(DETECTED, f"{count:,}", average_precision(new_truth, read(out)) - baseline, megabytes(model))
+
+
+def sides(data: Path, folder: Path) -> None:
+    """A frame's time is all that the refiner adds to it, on one thread."""
+    rows, truth = labelled(data, "yolo11n")
+    rows, truth = only(rows, truth, image_ids(truth)[:SIDE_IMAGES])
+    frames = []
+    for image in truth["images"][:10]:
+        own = [row for row in rows if row["image_id"] == image["id"]]
+        xywh, *rest = (np.array([row[key] for row in own]) for key in ("bbox", "score", "category_id"))
+        frames.append(
+            (Frame(xywh_to_xyxy(xywh), *rest), open_image(data / "coco/images" / image["file_name"]))
+        )
+    header("Backbone size", f"Gain on the first {SIDE_IMAGES} images", "CPU time a frame")
+    for side in SIDES:
+        model = folder / f"side-{side}.odgcn"
+        report = train(model, rows, truth, "--images", data / "coco/images", "--backbone-size", side)
+        refiner, seconds = load(model), []
+        with one_thread_each():
+            for frame, picture in (frames[0], *frames):
+                start = process_time()
+                refiner(frame, image=picture)
+                seconds.append(process_time() - start)
+        line(side, interval(report), f"{np.mean(seconds[1:]):.2f} s")
+
+
+def field(data: Path, folder: Path, names: Sequence[str] = FIELD) -> None:
+    """Related images are grouped, as always. Only steel has its train split here."""
+    runs = {
+        "ppe": ("yolov8m.json.gz", {"images": ["--pixels"]}),
+        "steel": ("best.pt", {"train split": ["--pixels"], "images": ["--pixels", "--more-labels", "none"]}),
+    }
+    header("Set", "With", "AP", "Gain")
+    for name in names:
+        project, (source, ways) = data / "field" / name, runs[name]
+        for way, flags in (ways | {"detections alone": []}).items():
+            report = reported(folder / f"{name}-{way}", project / source, project / "data.yaml", *flags)
+            line(name, way, f"{100 * report['before']['AP']:.2f}", interval(report))
 
 
 def modules(data: Path, folder: Path) -> None:
@@ -100,10 +182,10 @@ def modules(data: Path, folder: Path) -> None:
 
     with one_thread_each():
         outputs = list(map(held_out, [(), *((module,) for module in MODULES), MODULES]))
-    header("Modules", "Gain on yolo11n", "Against no module")
+    header("Modules", "Gain on yolo11n", "Rare classes", "Against no module")
     for name, output in zip(("none", *MODULES, "all"), outputs, strict=True):
         gain, against = (summarize(truth, before, output).to_dict() for before in (detections, outputs[0]))
-        line(name, 100 * gain["gain"]["AP"], "" if name == "none" else interval(against))
+        line(name, 100 * gain["gain"]["AP"], rare_gain(gain), "" if name == "none" else interval(against))
 
 
 def sizes(data: Path, folder: Path) -> None:
@@ -121,8 +203,9 @@ def sizes(data: Path, folder: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (files, modules, sizes)}
+    parts = {part.__name__: part for part in (files, more_labels, sides, field, modules, sizes)}
     parser = arguments(__doc__)
+    parser.add_argument("--only", type=lambda text: text.split(","))
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--folder", type=Path)
     options = parser.parse_args()
@@ -130,7 +213,8 @@ def main() -> None:
         folder = options.folder or Path(scratch)
         folder.mkdir(exist_ok=True)
         for name in options.parts:
-            parts[name](options.data, folder)
+            chosen = [options.only] if options.only and name in ("files", "field") else []
+            parts[name](options.data, folder, *chosen)
             print()
 
 

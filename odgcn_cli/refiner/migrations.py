@@ -22,6 +22,8 @@ def _from_version_1(stored: Data) -> None:
     source = {key: stored.pop(key) for key in ("score_percentiles", "detector")}
     source |= {"name": "", "convention": stored.pop("reading"), "score_spread": 0.1, "signature": np.empty(0)}
     stored["sources"] = [source]
+    if stored.get("backbone"):
+        stored["backbone"]["fused_attention"] = True
     model["classes"] = {"count": classes, "kept": np.arange(classes, dtype=np.int64)}
     for chain in (model["chain"], *model["fold_chains"]):
         chain["priors"]["image_sides"] = (np.empty(0), np.empty(0))

@@ -13,6 +13,7 @@ from torch import Tensor
 from hkrm.precision import fastest_dtype
 from odgcn_cli.detectors.interface import weights_digest
 from odgcn_cli.errors import InputError
+from odgcn_cli.refiner.pixels.attention import fastest_attention
 from odgcn_cli.refiner.pixels.encoders import load_encoder
 from odgcn_cli.refiner.pixels.spec import BackboneSpec
 from odgcn_cli.runtime.devices import pick_device
@@ -42,8 +43,9 @@ class Backbone:
         width, height = (max(1, round(side * scale / encoder.step)) * encoder.step for side in picture.size)
         resized = torch.from_numpy(np.array(picture.resize((width, height), Image.Resampling.BICUBIC)))
         pixels = (resized / 255 - torch.tensor(encoder.mean)) / torch.tensor(encoder.std)
+        attention = nullcontext() if self.spec.fused_attention else fastest_attention(self.device, self.dtype)
         try:
-            with nullcontext() if self.device.type == "cpu" else _GPU:
+            with attention, nullcontext() if self.device.type == "cpu" else _GPU:
                 features = encoder.features(pixels.permute(2, 0, 1)[None].to(self.device, self.dtype)).cpu()
         except (RuntimeError, TypeError, AssertionError) as error:  # a shape, an operator or a type
             raise InputError(

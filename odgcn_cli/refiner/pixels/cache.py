@@ -47,6 +47,7 @@ class GridCache:
 
     def key(self, image: Path, part: bytes = b"") -> str:
         spec = self.backbone.spec
+        part += b"fused" * spec.fused_attention
         digest = hashlib.sha256(f"{spec.digest} {spec.side} ".encode() + image.read_bytes() + part)
         return digest.hexdigest()[:40]
 

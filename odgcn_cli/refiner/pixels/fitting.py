@@ -28,11 +28,13 @@ from odgcn_cli.structures.boxes import iou
 MOST_IMAGES = 6_000  # bounds the descriptors that are in memory at once
 PROBE = {"steps": 1200, "rate": 3e-3, "decay": 0.3}
 EDGES = {"steps": 400, "rate": 4e-3, "decay": 0.3}
+PRETRAINING_EFFORT = 3.0  # it is done once, where the heads are fitted twelve times
 REASONER = {"steps": 200, "rate": 3e-3, "decay": 0.5}
 FULL_SCHEDULE_IMAGES = 2_000  # fewer images get fewer steps
 INPUT_DROPOUT, HIDDEN_DROPOUT = 0.25, 0.2
 SUBJECT_SCALE, SURROUNDINGS_SCALE = 1.3, 0.65
 SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
+CAUTION = 1.0  # standard errors that are taken off what the modules gain
 _SEEDING = threading.Lock()
 
 
@@ -55,22 +57,21 @@ def fit(train_set: TrainSet, pixels: Pixels, graphs: Sequence[Floats], spatial: 
     images = rng.permutation(np.unique(train_set.detections.image))[:MOST_IMAGES]
     if len(np.unique(head_of(images, train_set.truth.images.groups))) < HEADS:
         return None
-    data = Examples(train_set, pixels, images)
+    data = Examples(train_set.truth, train_set.detections, train_set.context.priors, pixels, images)
     if np.count_nonzero(data.rate) < 30:
         return None
-    features, classes = (data.rows.regions.shape[1] - 4 * PROFILE) // 2, len(train_set.truth.classes)
-    heads = build(features, classes, graphs, spatial, train_set.seed)
-    effort = min(1.5, max(len(images) / FULL_SCHEDULE_IMAGES, 0.02) ** 0.6)
-
-    sample = data.rows.regions[:: len(data.detections) // 5000 + 1, : 2 * features].float()
-    scale = sample.new_tensor([SUBJECT_SCALE, SURROUNDINGS_SCALE]).repeat_interleave(features)
-    for head in heads:
-        head.probe.mean, head.probe.scale = sample.mean(0), scale / (sample.var(0).mean().sqrt() + 1e-6)
+    heads = build(_features(data), len(train_set.truth.classes), graphs, spatial, train_set.seed)
+    if pixels.more:
+        for head in heads:
+            head.load_state_dict(pixels.more.weights, strict=False)  # all but the reasoner
+    else:
+        _fit_scaling(heads, data)
+    effort = _effort(len(images))
     held_out = [data.tensor(np.flatnonzero(data.head == k)) for k in range(HEADS)]
     for k, head in enumerate(heads):
         known = data.tensor(np.flatnonzero(data.object_head != k))
-        head.prototypes.fit(
-            head.probe.standardise(data.object_regions[known]), data.tensor(data.objects.label)[known]
+        head.prototypes.fit_means(
+            head.probe.standardise(data.object_regions[known]), data.tensor(data.object_label)[known]
         )
         _fit_probe(head, data, k, effort, rng)
         _fit_edges(head, data, k, effort, rng)
@@ -85,6 +86,37 @@ def fit(train_set: TrainSet, pixels: Pixels, graphs: Sequence[Floats], spatial: 
         _fit_reasoner(head, data, padded, ~images_left_out, effort, rng)
     _shrink_corrections(heads, data, padded, unseen)
     return Fitted(heads, blend, _trust_in_edges(data, probed))
+
+
+def pretrain(data: Examples, seed: int) -> dict[str, Tensor]:
+    """The weights that every head starts from, fitted on images that no fold holds out."""
+    head = build(_features(data), len(data.objects.classes), (), False, seed)[0]
+    head.reasoner, rng = None, np.random.default_rng(seed)
+    _fit_scaling([head], data)
+    effort = PRETRAINING_EFFORT * _effort(len(data.objects.images))
+    _fit_probe(head, data, HEADS, effort, rng)  # there is no such head, so no image is left out
+    _fit_edges(head, data, HEADS, effort, rng)
+    return head.state_dict()
+
+
+def _features(data: Examples) -> int:
+    return (data.rows.regions.shape[1] - 4 * PROFILE) // 2
+
+
+def _effort(images: int) -> float:
+    return min(1.5, max(images / FULL_SCHEDULE_IMAGES, 0.02) ** 0.6)
+
+
+def _fit_scaling(heads: Sequence[Head], data: Examples) -> None:
+    """It reads no classes, so the heads share it."""
+    first, features = heads[0], _features(data)
+    sample = data.rows.regions[:: len(data.detections) // 5000 + 1, : 2 * features].float()
+    scale = sample.new_tensor([SUBJECT_SCALE, SURROUNDINGS_SCALE]).repeat_interleave(features)
+    for head in heads:
+        head.probe.mean, head.probe.scale = sample.mean(0), scale / (sample.var(0).mean().sqrt() + 1e-6)
+    first.prototypes.fit_whitening(first.probe.standardise(data.object_regions))
+    for head in heads:
+        head.prototypes.whitening = first.prototypes.whitening
 
 
 def _optimise(
@@ -113,11 +145,11 @@ def _optimise(
 
 
 def _fit_probe(head: Head, data: Examples, k: int, effort: float, rng: np.random.Generator) -> None:
-    probe, objects, tensor = head.probe, len(data.objects), data.tensor
+    probe, objects, tensor = head.probe, len(data.object_label), data.tensor
     parts = (*data.object_regions.split(4096), *data.rows.regions.split(4096))
     inputs = torch.cat([probe.standardise(part).to(torch.bfloat16) for part in parts])
     label, named = (
-        tensor(np.append(data.objects.label, rest)) for rest in (data.under, data.detections.label)
+        tensor(np.append(data.object_label, rest)) for rest in (data.under, data.detections.label)
     )
     own_fit = thresholds_passed(data.overlap)
     on_object, fit = (tensor(np.append(np.ones(objects), rest)) for rest in (data.on_object, own_fit))
@@ -171,26 +203,38 @@ def _fit_reasoner(
         by_class = cross_entropy(padded.probed.logits[rows] + out[:, 1:], under[rows], reduction="none")
         return matching + 0.2 * (by_class * on_object[rows] * weight[rows]).mean() + edge_loss
 
+    assert head.reasoner
     _optimise(head.reasoner, REASONER, effort, images.astype(float), 16, rng, loss)
 
 
 @torch.no_grad()
 def _shrink_corrections(heads: Sequence[Head], data: Examples, padded: PaddedImages, unseen: Bools) -> None:
-    """To what they are worth on images that their reasoners did not see."""
+    """To what they are worth on images that their reasoners did not see. If nothing, the reasoners go."""
     logits, out = padded.probed.logits, padded.corrections(heads, unseen)
-    slopes = fit_linear(torch.stack([padded.log_odds, out[:, 0]]).numpy(), data.rate, data.weight)
+    rate, weight, under = map(data.tensor, (data.rate, data.weight, data.under))
     # The class logits serve to find other classes, so they are judged where the detector named a wrong one.
-    under = data.tensor(data.under)
-    weight = data.tensor(data.on_object * data.weight * (data.under != data.detections.label))
+    misnamed = data.tensor(data.on_object * (data.under != data.detections.label))
 
-    def class_loss(share: float) -> float:
-        return float(cross_entropy(logits + share * out[:, 1:], under, reduction="none") @ weight)
+    def match_loss(share: float) -> Tensor:
+        return binary_cross_entropy_with_logits(padded.log_odds + share * out[:, 0], rate, reduction="none")
 
-    class_share = min(SHARES, key=class_loss)
+    def class_loss(share: float) -> Tensor:
+        return cross_entropy(logits + share * out[:, 1:], under, reduction="none") * misnamed
+
+    def if_it_gains(loss: Callable[[float], Tensor], share: float) -> float:
+        gain = np.bincount(data.detections.image, ((loss(0) - loss(share)) * weight).numpy())
+        return share if gain.sum() > CAUTION * np.linalg.norm(gain) else 0.0
+
+    slopes = fit_linear(torch.stack([padded.log_odds, out[:, 0]]).numpy(), data.rate, data.weight)
+    match_share = if_it_gains(match_loss, float(np.clip(slopes[1] / slopes[0], 0, 1)))
+    class_share = if_it_gains(class_loss, min(SHARES, key=lambda share: float(class_loss(share) @ weight)))
     for head in heads:
+        assert head.reasoner
         for weights in (head.reasoner.out.weight, head.reasoner.out.bias):
-            weights[0] *= np.clip(slopes[1] / slopes[0], 0, 1)
+            weights[0] *= match_share
             weights[1:] *= class_share
+        if not (match_share or class_share):
+            head.reasoner = None
 
 
 def _trust_in_edges(data: Examples, probed: ProbeOutput) -> float:

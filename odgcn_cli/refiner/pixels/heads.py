@@ -29,7 +29,7 @@ class Head(nn.Module):
         super().__init__()
         self.probe, self.prototypes = Probe(features, classes), Prototypes(features, classes)
         self.edges = EdgeFinder()
-        self.reasoner = Reasoner(features, classes, graphs, spatial)
+        self.reasoner: Reasoner | None = Reasoner(features, classes, graphs, spatial)
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,7 @@ class PaddedImages:
         geometry = torch.cat([rows.unit_xywh, self.log_odds[index].sigmoid()[..., None]], dim=2)
         inputs = head.probe.standardise(rows.regions)
         labels = None if true_class is None else true_class[index]
+        assert head.reasoner
         out, loss = head.reasoner(inputs, logits, scalars, rows.label, geometry, mask, labels)
         return index[mask], out[mask], loss
 
@@ -104,6 +105,8 @@ class PaddedImages:
         """(N, 1 + C) the sum of the heads' corrections. `used` (heads, B) says which run on each image."""
         total = self.log_odds.new_zeros(len(self.log_odds), 1 + self.probed.logits.shape[1])
         for head, wanted in zip(heads, np.broadcast_to(used, (len(heads), len(self.index))), strict=True):
+            if head.reasoner is None:
+                continue
             for images in filter(len, torch.from_numpy(np.flatnonzero(wanted)).split(IMAGES_AT_ONCE)):
                 rows, out, _ = self.reason(head, images)
                 total[rows] += out

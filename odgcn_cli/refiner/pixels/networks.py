@@ -55,13 +55,15 @@ class Prototypes(nn.Module):
         self.register_buffer("whitening", torch.zeros(features, min(features, DIRECTIONS)))
         self.register_buffer("means", torch.zeros(classes, min(features, DIRECTIONS)))
 
-    def fit(self, inputs: Tensor, label: Tensor) -> None:
+    def fit_whitening(self, inputs: Tensor) -> None:
         subjects, directions = inputs[:, : len(self.whitening)], self.means.shape[1]
         variance, axes = torch.linalg.eigh(subjects.T @ subjects)
         # Only half way to white: the faintest directions are mostly noise.
         scaled = axes * (variance + 0.05 * variance.mean() + 1e-6) ** -0.25
         self.whitening = scaled[:, -directions:].contiguous()
-        self.means = normalize(self.means.index_add(0, label, self._unit(inputs)))
+
+    def fit_means(self, inputs: Tensor, label: Tensor) -> None:
+        self.means = normalize(torch.zeros_like(self.means).index_add(0, label, self._unit(inputs)))
 
     def forward(self, inputs: Tensor) -> Tensor:
         """(R, C) logits"""

@@ -3,12 +3,14 @@
 N: source rows. G: labelled objects. I: images. W: a descriptor's width.
 """
 
+import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from time import monotonic
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import torch
@@ -27,6 +29,13 @@ from odgcn_cli.structures import Detections, Floats, GroundTruth, Images, Ints
 from odgcn_cli.structures.arrays import run_starts
 from odgcn_cli.structures.boxes import xywh_to_xyxy
 
+if TYPE_CHECKING:
+    from odgcn_cli.refiner.pixels.more_labels import MoreLabels
+
+log = logging.getLogger(__name__)
+
+TIMED_IMAGES, LONG_RUN_SECONDS = 8, 90
+
 
 @dataclass(frozen=True)
 class Pixels:
@@ -35,6 +44,7 @@ class Pixels:
     sizes: Floats  # (I, 2) in the boxes' own coordinates
     regions: Floats  # (N + G, W) float16: by source row, and then the objects'
     objects: GroundTruth | None = None  # in training
+    more: "MoreLabels | None" = None  # what images without detections taught
 
     @classmethod
     def of_picture(
@@ -59,6 +69,7 @@ class Pixels:
         unit_boxes: bool,
         objects: GroundTruth | None = None,
         resize: Resize | None = None,
+        forecast: "Forecast | None" = None,
     ) -> Self:
         """`objects`, in the same coordinates as `detections`, are pooled too on the images that have rows."""
         image, xywh, place = detections.image, detections.xywh, detections.row
@@ -79,14 +90,17 @@ class Pixels:
             sizes[i] = bounds[2:]
             return cache.regions(path, _within(bounds, xywh_to_xyxy(xywh[rows]))).numpy()
 
-        regions = None
+        regions, forecast = None, forecast or Forecast(len(paths))
         with progress("Looking at the images", len(paths)) as advance:
-            for rows, pooled in zip(groups, map(pool, groups, paths), strict=True):
+            # Shuffled, so that the pace is steady when an earlier run has cached the first images.
+            for n in np.random.default_rng(0).permutation(len(paths)):
+                rows, pooled = groups[n], pool(groups[n], paths[n])
                 if regions is None:
                     with tempfile.TemporaryFile(dir=cache_folder("runs")) as file:  # /tmp may be memory
                         regions = np.memmap(file, np.float16, "w+", shape=(place.max() + 1, pooled.shape[1]))
                 regions[place[rows]] = pooled
                 advance(1, "")
+                forecast.advance(backbone)
         assert regions is not None
         _check_sizes(folder, image, xywh, sizes)
         return cls(sizes, regions, objects)
@@ -94,10 +108,33 @@ class Pixels:
     def of_rows(self, detections: Detections) -> torch.Tensor:
         return torch.from_numpy(self.regions[detections.row])
 
+    def all_labels(self, truth: GroundTruth) -> GroundTruth:
+        """For counting: `truth`, and the labelled images that have no detections."""
+        return self.more.after(truth) if self.more else truth
+
     def of_objects(self, images: Ints) -> tuple[GroundTruth, torch.Tensor]:
         assert self.objects is not None
         boxes = np.flatnonzero(np.isin(self.objects.image, images))
         return self.objects[boxes], torch.from_numpy(self.regions[boxes - len(self.objects)])
+
+
+class Forecast:
+    """Says once, after the first few images, how long they will all take."""
+
+    def __init__(self, images: int) -> None:
+        self.images, self.done, self.start = images, 0, 0.0
+
+    def advance(self, backbone: Backbone) -> None:
+        self.done += 1
+        if self.done == 1:  # which also pays for warming up
+            self.start = monotonic()
+        elif self.done == 1 + TIMED_IMAGES:
+            seconds = (monotonic() - self.start) / TIMED_IMAGES * (self.images - self.done)
+            if seconds >= LONG_RUN_SECONDS:
+                log.info(
+                    f"Looking at {self.images:,} images at {backbone.spec.side} pixels will take about "
+                    f"{seconds / 60:,.0f} minutes on {backbone.device}."
+                )
 
 
 @contextmanager

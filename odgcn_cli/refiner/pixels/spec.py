@@ -5,7 +5,7 @@ import msgspec
 from odgcn_cli.errors import InputError
 
 DEFAULT_BACKBONE = "timm/vit_small_patch14_dinov2.lvd142m"  # facebook/dinov2-small, without transformers
-DEFAULT_SIDE = 644
+DEFAULT_SIDE = 644  # and the most that is chosen unasked
 MODULES = ("attribute", "relationship", "spatial")  # the paper's
 
 
@@ -21,3 +21,4 @@ class BackboneSpec(msgspec.Struct, frozen=True):
     name: str = DEFAULT_BACKBONE  # on the hub, in timm, or a local folder
     side: int = DEFAULT_SIDE  # the image's longer side, as the backbone sees it
     digest: str = ""  # of the weights, which may change under the same name
+    fused_attention: bool = False  # even where it is slower: version 1 was fitted on its rounding

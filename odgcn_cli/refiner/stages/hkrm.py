@@ -15,6 +15,7 @@ from graphs import KINDS
 from odgcn_cli.knowledge.defaults import graph_for
 from odgcn_cli.refiner.features.scene import Scene
 from odgcn_cli.refiner.learners.logistic import logit, sigmoid
+from odgcn_cli.refiner.pixels.packing import Weights, pack, unpack
 from odgcn_cli.refiner.pixels.spec import MODULES
 from odgcn_cli.refiner.stage import Context, Reason, Stage, TrainSet
 from odgcn_cli.refiner.stages.boxes import TYPICAL_ERROR, moved
@@ -40,7 +41,7 @@ class HKRM(Stage, frozen=True):
 
     graphs: tuple[str, ...]  # the kinds that routed its explicit modules
     spatial: bool
-    weights: tuple[dict[str, Floats], ...]  # of each head
+    weights: tuple[Weights, ...]  # of each head, packed
     blend: Floats
     trust_in_edges: float
 
@@ -50,16 +51,19 @@ class HKRM(Stage, frozen=True):
     ) -> Self | None:
         from odgcn_cli.refiner.pixels import fitting
 
-        wanted = (graph_for(kind, train_set.truth, train_set.graphs) for kind in KINDS if kind in modules)
-        known = [graph for graph in wanted if graph is not None]
         assert train_set.context.pixels
+        labels = train_set.context.pixels.all_labels(train_set.truth)
+        wanted = (graph_for(kind, labels, train_set.graphs) for kind in KINDS if kind in modules)
+        known = [graph for graph in wanted if graph is not None]
         spatial = "spatial" in modules
         fitted = fitting.fit(train_set, train_set.context.pixels, [graph.weights for graph in known], spatial)
         if fitted is None:
             return None
         weights = [{k: v.cpu().numpy() for k, v in head.state_dict().items()} for head in fitted.heads]
+        if fitted.heads[0].reasoner is None:
+            known, spatial = [], False
         trust = fitted.trust_in_edges if move_boxes else 0.0
-        return cls(tuple(graph.kind for graph in known), spatial, tuple(weights), fitted.blend, trust)
+        return cls(tuple(graph.kind for graph in known), spatial, pack(weights), fitted.blend, trust)
 
     def apply(self, detections: Detections, context: Context) -> Detections:
         return self._updated(detections, self._run_heads(detections, context, self._heads), context)
@@ -86,10 +90,18 @@ class HKRM(Stage, frozen=True):
             best = f"the pixels look most like {names[output.alt_label[i, 0]]} ({output.alt_score[i, 0]:.2f})"
             explained[row, label] = [
                 Reason(best, float(appearance[i])),
-                Reason("the image's other regions", float(output.correction[i])),
+                *(
+                    [Reason("the image's other regions", float(output.correction[i]))]
+                    if self._reasons
+                    else []
+                ),
                 Reason("how often such scores are right", float(rest[i])),
             ]
         return explained
+
+    @property
+    def _reasons(self) -> bool:
+        return any(name.startswith("reasoner.") for name in self.weights[0])
 
     @cached_property
     def _heads(self) -> list["Head"]:
@@ -101,7 +113,9 @@ class HKRM(Stage, frozen=True):
         features, classes = len(first["probe.mean"]) // 2, len(first["probe.match.weight"])
         unused = [np.zeros((1, 1))] * len(self.graphs)  # only training reads the graphs
         heads = build(features, classes, unused, self.spatial, seed=0)
-        for head, weights in zip(heads, self.weights, strict=True):
+        for head, weights in zip(heads, unpack(self.weights), strict=True):
+            if not self._reasons:
+                head.reasoner = None
             head.load_state_dict({name: torch.from_numpy(value) for name, value in weights.items()})
         return heads
 

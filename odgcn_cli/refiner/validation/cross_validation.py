@@ -116,9 +116,10 @@ class CrossValidator:
             self.truth[images[self.truth.image]],
             self.detections[images[self.detections.image]],
         )
-        graph = graph_for("cooccurrence", truth, self.graphs)
+        labels = self.pixels.all_labels(truth) if self.pixels else truth
+        graph = graph_for("cooccurrence", labels, self.graphs)
         assert graph is not None
-        context, stages = Context(Priors.fit(truth, graph.weights), self.pixels), []
+        context, stages = Context(Priors.fit(labels, graph.weights), self.pixels), []
         given = detections = _partly_hidden(detections)
         for step in self.steps:
             if stage := step.fit(TrainSet(truth, detections, context, self.graphs, self.seed)):

@@ -1,5 +1,7 @@
 """The heads, on simulated scenes in which only another region tells which of two classes an object has."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from odgcn_cli.refiner.pixels.heads import run_heads
 from odgcn_cli.refiner.pixels.regions import PROFILE
 from odgcn_cli.refiner.pixels.source import Pixels, one_thread_each
 from odgcn_cli.refiner.stage import Context, TrainSet
+from odgcn_cli.refiner.stages.hkrm import HKRM
 from odgcn_cli.structures import Classes, Detections, GroundTruth, Images
 
 IMAGES, FEATURES = 300, 8
@@ -52,3 +55,17 @@ def test_only_the_modules_can_learn_from_another_region(monkeypatch, graphs, spa
     _, detections, pixels, cue = scenes(seed=1)
     log_odds = run_heads(detections, pixels, fitted.heads, fitted.blend).log_odds.reshape(IMAGES, 3)
     assert least <= np.mean(log_odds[:, 1:].argmax(1) == cue) <= most
+
+
+def test_modules_that_gain_nothing_are_not_stored(monkeypatch):
+    """Here the detector's scores already tell all that there is to know."""
+    for schedule in (fitting.PROBE, fitting.EDGES, fitting.REASONER):
+        monkeypatch.setitem(schedule, "steps", 0)
+    truth, detections, pixels, _ = scenes(seed=0)
+    detections = detections[detections.label < 2]
+    truth = truth[truth.image % 4 > 0]
+    context = Context(Priors.fit(truth, GRAPH), replace(pixels, objects=truth))
+    with one_thread_each():
+        stage = HKRM.fit(TrainSet(truth, detections, context))
+    assert not (stage.graphs or stage.spatial or any("reasoner" in name for name in stage.weights[0]))
+    assert not stage.apply(detections, context).extra["pixel_correction"].any()

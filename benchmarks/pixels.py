@@ -86,7 +86,7 @@ def interval(report: dict) -> str:
 
 def rare_gain(report: dict) -> str:
     rare = [each for each in report["classes"] if 0 < each["objects"] < RARE]
-    return f"{100 * np.mean([each['after'] - each['before'] for each in rare]):+.2f} ({len(rare)} classes)"
+    return f"{100 * np.mean([each['gain'] for each in rare]):+.2f} ({len(rare)} classes)"
 
 
 def megabytes(model: Path) -> str:

@@ -21,7 +21,7 @@ from odgcn_cli.structures import Classes, GroundTruth, Images, Ints
 log = logging.getLogger(__name__)
 
 FOR_EACH_IMAGE, LEAST_CAP = 6, 500  # so that the time stays in proportion to the images with detections
-MOST_OBJECTS = 60_000
+LEAST_IMAGES, MOST_OBJECTS = 20, 60_000
 
 
 def read_more_labels(
@@ -34,7 +34,7 @@ def read_more_labels(
     if given is not None:
         return None if given == "none" else _usable(Path(given), truth, folder, pattern)
     data_yaml = find_data_yaml(gt)
-    if not (data_yaml and DataYaml(data_yaml).available_images("train")):
+    if len(truth.images) >= MOST_IMAGES or not (data_yaml and DataYaml(data_yaml).available_images("train")):
         return None
     try:
         return _usable(data_yaml, truth, folder, pattern)
@@ -78,11 +78,14 @@ def _usable(path: Path, held_out: GroundTruth, folder: Path, pattern: str | None
         "cannot be read": len(chosen) - used,
     }
     reasons = "".join(f"; {images:,} {why}" for why, images in left_out.items() if images)
+    if used < LEAST_IMAGES:
+        log.info(f"{path} has {used} more labelled images, which are too few to learn from{reasons}.")
+        return None
     log.info(
         f"The hkrm stage also learns from {used:,} labelled images of {path}{reasons}. "
         "--more-labels none turns this off."
     )
-    return usable if used else None
+    return usable
 
 
 def _locate(path: Path, images: Images, folder: Path) -> list[Path | None]:

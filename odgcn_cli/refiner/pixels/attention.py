@@ -30,7 +30,9 @@ class PlainAttention(TorchFunctionMode):
             scale = options.pop("scale", None) or args[0].shape[-1] ** -0.5
             if not any(isinstance(value, Tensor) or value for value in options.values()):  # such as a mask
                 heads = zip(*(each.flatten(0, -3) for each in args), strict=True)
-                return torch.stack([_head(*head, scale) for head in heads]).unflatten(0, args[0].shape[:-2])
+                return torch.stack([_head(q, k, v, scale) for q, k, v in heads]).unflatten(
+                    0, args[0].shape[:-2]
+                )
         return func(*args, **(kwargs or {}))
 
 

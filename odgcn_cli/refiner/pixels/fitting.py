@@ -68,11 +68,8 @@ def fit(train_set: TrainSet, pixels: Pixels, graphs: Sequence[Floats], spatial: 
         _fit_scaling(heads, data)
     effort = _effort(len(images))
     held_out = [data.tensor(np.flatnonzero(data.head == k)) for k in range(HEADS)]
+    _fit_prototypes(heads, data)
     for k, head in enumerate(heads):
-        known = data.tensor(np.flatnonzero(data.object_head != k))
-        head.prototypes.fit_means(
-            head.probe.standardise(data.object_regions[known]), data.tensor(data.object_label)[known]
-        )
         _fit_probe(head, data, k, effort, rng)
         _fit_edges(head, data, k, effort, rng)
     parts = [ProbeOutput.of(data.rows[rows], [head]) for rows, head in zip(held_out, heads, strict=True)]
@@ -108,15 +105,20 @@ def _effort(images: int) -> float:
 
 
 def _fit_scaling(heads: Sequence[Head], data: Examples) -> None:
-    """It reads no classes, so the heads share it."""
-    first, features = heads[0], _features(data)
+    features = _features(data)
     sample = data.rows.regions[:: len(data.detections) // 5000 + 1, : 2 * features].float()
     scale = sample.new_tensor([SUBJECT_SCALE, SURROUNDINGS_SCALE]).repeat_interleave(features)
     for head in heads:
         head.probe.mean, head.probe.scale = sample.mean(0), scale / (sample.var(0).mean().sqrt() + 1e-6)
-    first.prototypes.fit_whitening(first.probe.standardise(data.object_regions))
-    for head in heads:
-        head.prototypes.whitening = first.prototypes.whitening
+
+
+def _fit_prototypes(heads: Sequence[Head], data: Examples) -> None:
+    inputs, first = heads[0].probe.standardise(data.object_regions), heads[0].prototypes
+    first.fit_whitening(inputs)  # it reads no classes, so the heads share it
+    for k, head in enumerate(heads):
+        known = data.tensor(np.flatnonzero(data.object_head != k))
+        head.prototypes.whitening = first.whitening
+        head.prototypes.fit_means(inputs[known], data.tensor(data.object_label)[known])
 
 
 def _optimise(

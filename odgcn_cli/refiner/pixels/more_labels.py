@@ -65,9 +65,12 @@ def joined(first: GroundTruth, second: GroundTruth) -> GroundTruth:
     """The images and boxes of two ground truths that have the same classes."""
     a, b = first.images, second.images
     images = Images(a.ids + b.ids, a.file_names + b.file_names, np.concatenate([a.sizes, b.sizes]))
-    columns = ("label", "xywh", "area", "crowd")
-    boxes = {name: np.concatenate([getattr(first, name), getattr(second, name)]) for name in columns}
-    return GroundTruth(images, first.classes, np.append(first.image, second.image + len(a)), **boxes)
+    label, xywh, area, crowd = (
+        np.concatenate([getattr(first, name), getattr(second, name)])
+        for name in ("label", "xywh", "area", "crowd")
+    )
+    image = np.append(first.image, second.image + len(a))
+    return GroundTruth(images, first.classes, image, label, xywh, area, crowd)
 
 
 def simulated_detections(truth: GroundTruth, seed: int) -> Detections:

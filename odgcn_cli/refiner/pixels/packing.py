@@ -25,7 +25,7 @@ def pack(heads: Sequence[Mapping[str, Floats]]) -> tuple[Weights, ...]:
 
 
 def unpack(packed: Sequence[Weights]) -> list[dict[str, Floats]]:
-    heads = [
+    heads: list[dict[str, Floats]] = [
         {name: array * head.get(name + STEP, 1) for name, array in head.items() if not name.endswith(STEP)}
         for head in packed
     ]

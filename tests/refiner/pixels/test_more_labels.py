@@ -62,7 +62,8 @@ def test_held_out_images_are_dropped_under_any_name(folder, caplog):
     assert read(folder, val) is None
 
 
-def test_groups_that_the_user_states_are_kept_out(folder):
+def test_groups_that_the_user_states_are_kept_out(folder, monkeypatch):
+    monkeypatch.setattr(more_labels, "LEAST_IMAGES", 1)
     more = labels(folder, "more")
     kept = read(folder, more, pattern=r"(\d\d)\.jpg").images.ids  # 000130 goes with 000030
     assert set(kept) == {id_ for id_ in labelled_ids(more) if id_ > 130}
@@ -81,8 +82,8 @@ def test_classes_go_by_name(folder):
 
 def test_their_number_is_capped_and_absent_images_are_named(folder, monkeypatch):
     monkeypatch.setattr(more_labels, "FOR_EACH_IMAGE", 0)
-    monkeypatch.setattr(more_labels, "LEAST_CAP", 7)
-    assert len(read(folder, labels(folder, "more")).images) == 7
+    monkeypatch.setattr(more_labels, "LEAST_CAP", 23)
+    assert len(read(folder, labels(folder, "more")).images) == 23
     for path in folder.glob("images/0001*"):
         path.unlink()
     with pytest.raises(odgcn.InputError, match="None of the images"):

@@ -33,4 +33,5 @@ def test_a_stored_model_refines_as_it_did(version):
     assert list(refiner.stages) == then["stages"] and refiner.threshold(0.5) == pytest.approx(
         then["threshold"]
     )
+    assert refiner.stored.backbone.fused_attention == (version == 1)
     np.testing.assert_allclose(now, then["refined"], rtol=2e-3)

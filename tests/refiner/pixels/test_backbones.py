@@ -94,13 +94,16 @@ def test_the_features_and_digests_that_stored_models_rely_on(name, sizes, tmp_pa
         options = {"dynamic_img_size": True} if sizes else {}
         model = timm.create_model(f"local-dir:{tmp_path}", pretrained=True, num_classes=0, **options)
         mean, std = model.pretrained_cfg["mean"], model.pretrained_cfg["std"]
-    network, image = backbone(tmp_path), picture(0, (WIDTH, HEIGHT))
+    version_1 = BackboneSpec(str(tmp_path), WIDTH, fused_attention=True)
+    network, image = Backbone(version_1, "cpu"), picture(0, (WIDTH, HEIGHT))
     assert network.spec.digest == weights_digest(model)
     pixels = (torch.from_numpy(np.array(image)) / 255 - torch.tensor(mean)) / torch.tensor(std)
     pixels, model = pixels.permute(2, 0, 1)[None].to(network.dtype), model.eval().to(network.dtype)
     [out] = model(pixels).last_hidden_state if sizes is None else model.forward_features(pixels)
     expected = out.flatten(1).T if out.ndim == 3 else out[1:]
     assert torch.equal(network.grid(image).flatten(0, 1), expected.half())
+    today = backbone(tmp_path).grid(image).flatten(0, 1)
+    assert cosine_similarity(today.float(), expected.float()).min() > 0.999
 
 
 def test_grids_that_were_once_laid_out_wrongly_are_not_reused(tmp_path):

@@ -1,6 +1,6 @@
 from .alignment.stated import Stated as Stated
-from .api.comparing import compare as compare
 from .api.checking import evaluate_model as evaluate_model
+from .api.comparing import compare as compare
 from .api.detecting import detect as detect
 from .api.evaluating import evaluate as evaluate
 from .api.frames import Frame as Frame

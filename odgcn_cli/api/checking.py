@@ -9,12 +9,12 @@ from odgcn_cli.api.detecting import detect
 from odgcn_cli.api.refining import Refiner, load
 from odgcn_cli.detectors.classes import LabelSpace, join_classes, report_join
 from odgcn_cli.errors import InputError
+from odgcn_cli.evaluation.protocol import with_protocol
 from odgcn_cli.evaluation.summary import Summary, summarize
 from odgcn_cli.formats.ground_truth.reader import read_ground_truth
 from odgcn_cli.refiner.validation.related import with_groups
 from odgcn_cli.structures import Detections
 from odgcn_cli.structures.ground_truth import IouType, Metric
-from odgcn_cli.evaluation.protocol import with_protocol
 
 
 def evaluate_model(

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -17,7 +18,6 @@ from odgcn_cli.api.refining import Refiner
 from odgcn_cli.api.sources import Input, described, read_files, run_detectors, run_views, stacked
 from odgcn_cli.api.timing import seconds_a_frame
 from odgcn_cli.detectors import Overrides, is_detector
-from odgcn_cli.detectors.image_files import image_folder
 from odgcn_cli.detectors.settings import NO_OVERRIDES
 from odgcn_cli.errors import InputError
 from odgcn_cli.evaluation.budget import Budget
@@ -35,7 +35,7 @@ from odgcn_cli.refiner.fitting import fit_model
 from odgcn_cli.refiner.model import Model
 from odgcn_cli.refiner.model_file import Stored, output_convention
 from odgcn_cli.refiner.pipeline import Method, Pipeline
-from odgcn_cli.refiner.pixels.spec import DEFAULT_BACKBONE, DEFAULT_SIDE, MODULES, BackboneSpec
+from odgcn_cli.refiner.pixels.spec import DEFAULT_BACKBONE, MODULES, BackboneSpec
 from odgcn_cli.refiner.score_scale import ScoreMap
 from odgcn_cli.refiner.stages.odgcn import Pooling
 from odgcn_cli.refiner.validation.cross_validation import CrossValidator
@@ -72,7 +72,8 @@ def train(
     images: str | Path | None = None,
     pixels: bool | None = None,
     backbone: str = DEFAULT_BACKBONE,
-    backbone_size: int = DEFAULT_SIDE,
+    backbone_size: int | None = None,
+    more_labels: str | Path | None = None,
     modules: Sequence[str] = MODULES,
     detector: Overrides = NO_OVERRIDES,
     budget: float = 1,
@@ -107,12 +108,13 @@ def train(
         raise InputError(f"{gt} has {len(truth.classes):,} classes; training holds at most {MAX_CLASSES:,}.")
     given_graphs = tuple(_carried_over(Path(path), truth) for path in graphs)
 
-    network = None  # loaded first, so that a missing library or backbone stops the run before it detects
+    looking = None  # set up first, so that whatever it lacks stops the run before it detects
     if pipeline.looks_at_pixels:
-        from odgcn_cli.refiner.pixels.backbone import Backbone
+        from odgcn_cli.api.pixels import PixelTraining
 
-        image_folder(folder, truth.images)
-        network = Backbone(BackboneSpec(backbone, backbone_size), device)
+        looking = PixelTraining(truth, Path(gt), folder, more_labels, groups, backbone, backbone_size, device)
+    elif more_labels not in (None, "none"):
+        raise InputError("--more-labels teaches the hkrm stage alone, so it needs --images or --pixels.")
 
     if budget > 1:
         inputs, trial = run_views(specs[0], truth, folder, detector, device, budget, seed)
@@ -135,7 +137,7 @@ def train(
     _say_unrefined(given, classes, truth)
     truth = with_groups(truth, groups, None if groups else twins(rows, len(truth.images)))
     own_truth = classes.select_truth(first.in_file_coordinates(truth))
-    known = known_graphs(truth.classes.names, KINDS if network else ["cooccurrence"], given_graphs)
+    known = known_graphs(truth.classes.names, KINDS if looking else ["cooccurrence"], given_graphs)
     known = {kind: graph.subgraph(classes.kept) for kind, graph in known.items()}
     unnamed = [n for n, c in enumerate(classes.kept) if convention.class_ids[c] is None]
     steps = pipeline.steps(len(inputs), fixed_boxes, unnamed)
@@ -146,23 +148,14 @@ def train(
     ]
     main = 0 if one_detector else int(np.argmax([ap for _, ap in alone] or [0]))
     validator = CrossValidator(own_truth, rows, steps, known, seed=seed, main_source=main)
-    if network:
-        from odgcn_cli.refiner.pixels.source import Pixels, one_thread_each
-
-        folder, unit_boxes = image_folder(folder, truth.images), convention.in_unit_square
-        features = Pixels.of_files(
-            network, folder, truth.images, rows, unit_boxes, own_truth, convention.resize
-        )
-        with one_thread_each():
-            fitted = fit_model(replace(validator, pixels=features), classes, pipeline, alone)
-    else:
-        fitted = fit_model(validator, classes, pipeline, alone)
+    with looking.attached(validator, inputs) if looking else nullcontext(validator) as ready:
+        fitted = fit_model(ready, classes, pipeline, alone)
 
     baseline = given.of_source(main)
     sides = map(first.in_pixels, (baseline, classes.restore(fitted.held_out, baseline)))
     summary = summarize(truth, *sides, validated=fitted.validated, threshold=threshold, seed=seed)
     looks = any(stage.needs_pixels for chain in fitted.model.chains for stage in chain.stages)
-    stored = _stored(fitted.model, inputs, summary, network.spec if network and looks else None)
+    stored = _stored(fitted.model, inputs, summary, looking.spec if looking and looks else None)
     if stored.mixes_coordinates and not stored.image_size:
         log.warning(
             "Only some of the sources have boxes in pixels, so `refine` will need --images for their sizes."
@@ -171,6 +164,7 @@ def train(
         held_out = summary.sides[1].scored.detections
         spent = trial.figures(Refiner(stored, device=device), held_out) if trial else Budget(budget)
         summary = replace(summary, budget=spent)
+    network, folder = (looking.backbone, looking.folder) if looking else (None, None)
     return Training(Refiner(stored), summary, seconds_a_frame(stored, given, truth.images, network, folder))
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from odgcn_cli.commands import detect, presenting, protocol_options, reading_options
-from odgcn_cli.refiner.pixels.spec import DEFAULT_BACKBONE, DEFAULT_SIDE, parse_modules
+from odgcn_cli.refiner.pixels.spec import DEFAULT_BACKBONE, parse_modules
 from odgcn_cli.runtime.outputs import check_outputs
 
 log = logging.getLogger(__name__)
@@ -70,8 +70,17 @@ def run(
         str, Option(metavar="NAME", help="For the hkrm stage: a hub or timm model, or a local folder.")
     ] = DEFAULT_BACKBONE,
     backbone_size: Annotated[
-        int, Option(metavar="PIXELS", min=112, max=2048, help="The longer side that the backbone sees.")
-    ] = DEFAULT_SIDE,
+        int | None,
+        Option(metavar="PIXELS", min=112, max=2048, help="The backbone's longer side. By default, chosen."),
+    ] = None,
+    more_labels: Annotated[
+        str | None,
+        Option(
+            metavar="GT",
+            help="Labelled images without detections, for the hkrm stage; or none. By default, a data.yaml's "
+            "train split.",
+        ),
+    ] = None,
     modules: Annotated[
         str, Option(metavar="A,B", help="The hkrm stage's modules, all, or none.")
     ] = "attribute,relationship,spatial",
@@ -103,7 +112,8 @@ def run(
     from odgcn_cli.detectors.specs import weights_file
     from odgcn_cli.report.usage import Usage
 
-    check_outputs([output, json, html, csv], [*map(weights_file, detections), gt, *(graph or [])])
+    labels = [gt, Path(more_labels)] if more_labels and more_labels != "none" else [gt]
+    check_outputs([output, json, html, csv], [*map(weights_file, detections), *labels, *(graph or [])])
     training = train(
         detections,
         gt=gt,
@@ -120,6 +130,7 @@ def run(
         pixels=pixels,
         backbone=backbone,
         backbone_size=backbone_size,
+        more_labels=more_labels,
         modules=parse_modules(modules),
         detector=Overrides(
             floor, max_boxes, size, detector_iou, nms_free, reading_options.listed(class_names)

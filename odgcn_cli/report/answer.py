@@ -81,7 +81,13 @@ def _answer(summary: Summary, names: Sequence[str], usage: "Usage | None") -> An
         if best.outcome in GAINS:
             reasons.append(replace(_at_threshold(best, "higher_f1", yours=False), tone="neutral"))
     if usage and usable:
-        reasons.append(Statement("Cost", usage.cost()))
+        choices = summary.budget.choices if summary.budget else ()
+        whole = [
+            f" A whole frame took {c.time:.1f} times the detector's time."
+            for c in choices
+            if c.kind == "model"
+        ]
+        reasons.append(Statement("Cost", usage.cost() + "".join(whole)))
     return Answer(action, reasons, usage.lines() if usage and usable else [], at, sides)
 
 

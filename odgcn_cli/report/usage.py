@@ -18,6 +18,8 @@ class Usage:
     live: bool = False  # the model can run all of its sources itself
     needs_images: bool = False
     seconds: float | None = None  # to refine one frame
+    views: int = 0  # further passes of the one detector
+    attaches: bool = False  # to the user's own Ultralytics or torchvision model
 
     @classmethod
     def of(cls, stored: Stored, model: Path, specs: Sequence[str], seconds: float | None) -> Self:
@@ -25,16 +27,20 @@ class Usage:
         live = all(source.detector for source in stored.sources)
         files = [f"{Path(spec).stem}.json" if is_detector(spec) else spec for spec in specs]
         needs_sizes = stored.mixes_coordinates and not stored.image_size
+        detector = stored.sources[0].detector
         return cls(
             model,
-            tuple(source.name for source in stored.sources) if live else tuple(files),
+            tuple(plain.name for plain, *_ in stored.by_detector) if live else tuple(files),
             live,
             stored.backbone is not None or needs_sizes,
             seconds,
+            len(stored.sources) - len(stored.by_detector),
+            len(stored.by_detector) == 1 and detector is not None and detector.family != "transformers",
         )
 
     def cost(self) -> str:
         detectors = "the detector" if len(self.files) == 1 else f"its {len(self.files)} sources"
+        detectors += f" {1 + self.views} times, once for each view" * bool(self.views)
         images = " It needs the images too." * self.needs_images
         if self.seconds is None:
             return f"Refining runs after {detectors}.{images}"
@@ -60,5 +66,12 @@ class Usage:
         frames = [f"frame{n + 1}" for n in range(len(self.files))] if fuses else ["frame"]
         arguments = ", ".join(frames + ["image=image"] * self.needs_images)
         path = json.dumps(str(self.model), ensure_ascii=False)
-        python = f"refiner = odgcn_cli.load({path})\nrefined = refiner({arguments})"
+        use = f"refined = refiner({arguments})"
+        if self.attaches or self.views:
+            use = (
+                "refiner.attach(model)"
+                if self.attaches
+                else 'found = odgcn_cli.detect(images="IMAGES", model=refiner)'
+            )
+        python = f"refiner = odgcn_cli.load({path})\n{use}"
         return [(shell[0], shlex.join(["odgcn", *shell[1]])), ("In Python", python)]

@@ -33,7 +33,7 @@ def without_training_images(truth: GroundTruth, path: Path, split: str) -> Groun
 
     images = [folder / str(name) for name in truth.images.file_names]
     train = DataYaml(data_yaml).available_images("train")
-    shared = _identical(images, train)
+    shared = identical(images, train)
     shared |= _roboflow_copies([image for image in images if image not in shared], train)
     if len(shared) == len(images):
         raise InputError(
@@ -51,7 +51,7 @@ def without_training_images(truth: GroundTruth, path: Path, split: str) -> Groun
     return truth.only_images(np.flatnonzero([image not in shared for image in images]))
 
 
-def _identical(images: list[Path], train: list[Path]) -> set[Path]:
+def identical(images: list[Path], train: list[Path]) -> set[Path]:
     """The same files, links and byte copies. Each test runs only on what the cheaper ones left."""
     groups = _split_by(lambda path: path.stat().st_size, [(images, train)])
     shared = {image for own, _ in _split_by(_inode, groups) for image in own}

@@ -13,7 +13,7 @@ import numpy as np
 
 from odgcn_cli.errors import InputError
 from odgcn_cli.refiner.validation.layouts import Layouts
-from odgcn_cli.structures import Bools, GroundTruth, Ints
+from odgcn_cli.structures import Bools, GroundTruth, Images, Ints
 
 log = logging.getLogger(__name__)
 
@@ -35,11 +35,8 @@ def with_groups(truth: GroundTruth, pattern: str | None, twins: Links | None = N
     `twins` are images that are known to be copies by other means.
     """
     images = truth.images
-    names = [name or str(id_) for id_, name in zip(images.ids, images.file_names, strict=True)]
-    if pattern:
-        groups = _by_pattern(names, pattern)
-    else:
-        groups = _found_groups(truth, names, twins)
+    names, groups = _names(images), find_groups(truth, pattern, twins)
+    if not pattern:
         sizes = np.bincount(groups)
         if sizes.max() > 1:
             first, second = np.flatnonzero(groups == sizes.argmax())[:2]
@@ -49,6 +46,15 @@ def with_groups(truth: GroundTruth, pattern: str | None, twins: Links | None = N
                 "group(s) that are held out and resampled whole. --groups overrides this."
             )
     return replace(truth, images=replace(images, grouping=groups))
+
+
+def find_groups(truth: GroundTruth, pattern: str | None, twins: Links | None = None) -> Ints:
+    names = _names(truth.images)
+    return _by_pattern(names, pattern) if pattern else _found_groups(truth, names, twins)
+
+
+def _names(images: Images) -> list[str]:
+    return [name or str(id_) for id_, name in zip(images.ids, images.file_names, strict=True)]
 
 
 def _by_pattern(names: Sequence[str], pattern: str) -> Ints:

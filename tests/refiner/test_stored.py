@@ -13,9 +13,9 @@ import pytest
 import torch
 
 import odgcn_cli as odgcn
+from odgcn_cli.refiner.model_file import VERSION
 
 STORED = Path(__file__).parent / "stored"
-RELEASED = (1,)
 
 
 def refined(path, frame):
@@ -26,7 +26,7 @@ def refined(path, frame):
     return refiner, np.column_stack(out[:3])
 
 
-@pytest.mark.parametrize("version", RELEASED)
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
 def test_a_stored_model_refines_as_it_did(version):
     then = json.loads((STORED / f"v{version}.json").read_text())
     refiner, now = refined(STORED / f"v{version}.odgcn", then["frame"])

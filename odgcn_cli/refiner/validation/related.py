@@ -83,13 +83,12 @@ def _found_groups(truth: GroundTruth, names: Sequence[str], twins: Links | None)
     is_clip |= (continuous & (series_in_family >= 3))[family]
     is_clip &= np.bincount(series)[series] <= LARGEST_GROUP * len(names)  # or it may hold several clips
     copies = _numbered(original if original != names[i] else i for i, original in enumerate(originals))
-    links = [
-        runs,
-        _look_alikes(layouts),
-        _to_first(series, is_clip),
-        _to_first(copies),
-        *filter(None, [twins]),
-    ]
+    links = [runs, _to_first(series, is_clip), _to_first(copies)]
+    groups = _components(len(names), links)
+    alone = np.bincount(groups)[groups] == 1
+    for first, second in filter(None, [_look_alikes(layouts), twins]):
+        joins = alone[first] | alone[second]  # among thousands of frames, two clips share some look-alikes
+        links.append((first[joins], second[joins]))
     return _cut_large(_components(len(names), links), order)
 
 

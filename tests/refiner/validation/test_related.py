@@ -79,6 +79,11 @@ def test_eval_groups_too_and_the_option_overrides(cli, tmp_path):
     assert odgcn.evaluate(rows, rows, gt=truth, groups=".*").groups == 240
 
 
+def test_look_alikes_do_not_chain_clips(tmp_path):
+    truth = read_aligned(*written(tmp_path, *clips(NAMES["by folder"]))).truth
+    assert with_groups(truth, None, (np.array([0, 9]), np.array([9, 20]))).images.groups.max() + 1 == 30
+
+
 def test_one_long_video_is_cut_into_stretches(tmp_path):
     rows, truth = written(tmp_path, *clips(NAMES["in one sequence"], scenes=1, frames=60))
     groups = with_groups(read_aligned(rows, truth).truth, None).images.groups

@@ -20,6 +20,8 @@ from odgcn_cli.errors import InputError
 
 
 class TransformersDetector(Detector):
+    fixed_pixels = 10_000  # its time follows its pixels closely
+
     def __init__(self, spec: str, asked: Overrides, device: torch.device) -> None:
         model, self.processor = _load(spec)
         digest = weights_digest(model, self.processor.to_json_string())

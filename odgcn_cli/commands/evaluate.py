@@ -70,11 +70,12 @@ def run(
     check_outputs([json, html, csv], [detections, refined, gt, model])
 
     from odgcn_cli.alignment.stated import Stated
-    from odgcn_cli.api.checking import evaluate_model
     from odgcn_cli.api.evaluating import evaluate
 
     stated = Stated(boxes, class_ids, image_ids, scores, covered_only)
     if model:
+        from odgcn_cli.api.checking import evaluate_model
+
         measure = partial(evaluate_model, model, images=images, device=device)
     else:
         assert detections

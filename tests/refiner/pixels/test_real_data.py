@@ -19,7 +19,7 @@ from odgcn_cli.refiner.validation.cross_validation import CrossValidator
 from odgcn_cli.refiner.validation.related import with_groups
 from odgcn_cli.structures.arrays import rank_within
 
-FITTED, SCORED = 120, 80
+IMAGES = 260
 
 
 def test_an_images_own_pixels_give_better_scores_than_others(data, hub_model):
@@ -27,7 +27,7 @@ def test_an_images_own_pixels_give_better_scores_than_others(data, hub_model):
     both = read_aligned(data / "field/ppe/yolov8m.json.gz", data / "field/ppe/data.yaml")
     groups = with_groups(both.truth, None).images.groups
     unrelated = np.random.default_rng(0).permutation(np.unique(groups, return_index=True)[1])
-    truth = both.truth.only_images(np.sort(unrelated[: FITTED + SCORED]))
+    truth = both.truth.only_images(np.sort(unrelated[:IMAGES]))
     rows = ranked(both.on_images_of(truth).detections)
     rows = rows[(rank_within(rows.image, rows.score) < 32)]
     rows = replace(rows, row=np.arange(len(rows)))
@@ -35,13 +35,15 @@ def test_an_images_own_pixels_give_better_scores_than_others(data, hub_model):
     rate, counts = match_rate(truth, rows)
 
     def loss(pixels):
-        validator = CrossValidator(truth, rows, [Step(HKRM, modules=())], pixels=pixels)
-        with one_thread_each():
-            out = validator.fit(np.arange(FITTED + SCORED) < FITTED)[0].apply(
-                rows[rows.image >= FITTED], pixels
-            )
-        right = rate[out.row]
-        return -(right * np.log(out.score) + (1 - right) * np.log1p(-out.score)) @ counts[out.row]
+        """Each half of the images, by the heads of the other."""
+        validator, total = CrossValidator(truth, rows, [Step(HKRM, modules=())], pixels=pixels), 0.0
+        for half in range(2):
+            with one_thread_each():
+                chain = validator.fit(np.arange(IMAGES) % 2 != half)[0]
+                out = chain.apply(rows[rows.image % 2 == half], pixels)
+            right = rate[out.row]
+            total -= (right * np.log(out.score) + (1 - right) * np.log1p(-out.score)) @ counts[out.row]
+        return total
 
     shuffled = replace(pixels, regions=np.random.default_rng(0).permutation(pixels.regions))
     assert loss(pixels) < 0.98 * loss(shuffled)

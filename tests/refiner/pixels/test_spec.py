@@ -22,6 +22,6 @@ def test_train_takes_all_and_none(cli, monkeypatch, tmp_path, word, modules):
     def train(*_, **options):
         raise InputError(f"given {options['modules']}")
 
-    monkeypatch.setattr("odgcn_cli.api.training.train", train)
+    monkeypatch.setattr("odgcn_cli.train", train)
     outcome = cli("train", "a.json", "--gt", "b.json", "-o", tmp_path / "m.odgcn", "--modules", word)
     assert f"given {modules}" in outcome.err

@@ -8,6 +8,7 @@ Every result is cut to its 100 best boxes an image before it is scored.
 import logging
 import random
 import warnings
+from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -47,7 +48,7 @@ SETS = {
     "BCCD: two YOLOv6 runs": ["bccd", "bccd-b"],
     "RSNA: two models, three seeds": RSNA,
 }
-AS_IS = Stated(boxes="xywh", class_ids="id", image_ids="id", scores="fraction")
+AS_IS = Stated(boxes="xywh", class_ids="id", image_ids="id")
 FEW = 100
 TUNED = ("WBF, tuned on these images", "Lead", "Lead over WBF tuned on other images")
 
@@ -136,11 +137,13 @@ def from_few(data: Path, names: list[str]) -> list[float]:
         ]
 
 
-def table(data: Path, measure: Callable[..., list[float]], titles: tuple[str, ...], jobs: int) -> None:
+def table(
+    data: Path, measure: Callable[..., list[float]], titles: tuple[str, ...], options: Namespace
+) -> None:
     header("Set", "Best alone", titles[0], "odgcn", *titles[1:])
-    leads = []
-    with ProcessPoolExecutor(jobs) as pool:
-        for title, figures in zip(SETS, pool.map(partial(measure, data), SETS.values()), strict=True):
+    leads, sets = [], {title: names for title, names in SETS.items() if title.startswith(tuple(options.only))}
+    with ProcessPoolExecutor(options.jobs) as pool:
+        for title, figures in zip(sets, pool.map(partial(measure, data), sets.values()), strict=True):
             leads.append([figures[2] - figures[1], *figures[3:]])
             line(title, *(f"{figure:.2f}" for figure in figures[:3]), *leads[-1])
     line("Mean", "", "", "", *np.mean(leads, axis=0))
@@ -182,10 +185,11 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("parts", nargs="*", default=["sets", "few", "transfer", "speed"])
     parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--only", nargs="+", default=[""], help="the starts of the sets' titles")
     options = parser.parse_args()
     parts = {
-        "sets": partial(table, measure=held_out, titles=TUNED, jobs=options.jobs),
-        "few": partial(table, measure=from_few, titles=("WBF, defaults", "Lead"), jobs=options.jobs),
+        "sets": partial(table, measure=held_out, titles=TUNED, options=options),
+        "few": partial(table, measure=from_few, titles=("WBF, defaults", "Lead"), options=options),
         "transfer": transfer,
         "speed": speed,
     }

@@ -200,7 +200,7 @@ def _say_unrefined(detections: Detections, classes: ClassSubset, truth: GroundTr
     left = np.setdiff1d(detections.label, classes.kept).tolist()
     if left:
         names = some([truth.classes.names[c] for c in left])
-        log.info(f"{len(left):,} classes lack the labels to learn from, and stay as they are: {names}.")
+        log.info(f"Classes with too few labels to learn from stay as they are: {names}.")
 
 
 def _carried_over(path: Path, truth: GroundTruth) -> Graph:

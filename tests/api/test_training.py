@@ -7,10 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 import odgcn_cli as odgcn
+from benchmarks.data import average_precision
 from odgcn_cli.alignment.aligned import align
 from odgcn_cli.formats.detections.reader import read_detections
 from odgcn_cli.formats.ground_truth.reader import read_ground_truth
@@ -32,15 +31,7 @@ def saved(path, content):
 
 
 def pycocotools_ap(truth, rows):
-    labelled = COCO()
-    labelled.dataset = {"info": {}} | truth
-    labelled.createIndex()
-    evaluation = COCOeval(labelled, labelled.loadRes([dict(row) for row in rows]), "bbox")
-    evaluation.params.areaRng, evaluation.params.maxDets = evaluation.params.areaRng[:1], [100]
-    evaluation.evaluate()
-    evaluation.accumulate()
-    precision = evaluation.eval["precision"]
-    return precision[precision >= 0].mean()
+    return average_precision(truth, rows) / 100
 
 
 def aligned(trained):

@@ -32,5 +32,6 @@ class LiveRefiner:
         image: Image | None = as_picture(picture) if left else None
         outputs = ([first] if first else []) + [detect_picture(each, image) for each in left if image]
         sources = [labels.rows(each) for labels, each in zip(self.labels, outputs, strict=True)]
-        rows = Detections.stack([as_read(rows[rows.label >= 0]) for rows in sources])
+        sources = [as_read(rows[rows.label >= 0] if (rows.label < 0).any() else rows) for rows in sources]
+        rows = Detections.stack(sources) if len(sources) > 1 else sources[0]
         return self.refiner.refine_frame(rows, outputs[0].size, image or picture)

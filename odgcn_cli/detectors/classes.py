@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -42,8 +43,8 @@ class LabelSpace:
 
     def positions(self, labels: Ints) -> Ints:
         """-1 for a label that the list lacks."""
-        flat = [self.position_of.get(label, -1) for label in labels.ravel().tolist()]
-        return np.array(flat, np.int64).reshape(labels.shape)
+        flat = map(self.position_of.get, labels.ravel().tolist(), repeat(-1))
+        return np.fromiter(flat, np.int64, labels.size).reshape(labels.shape)
 
     def class_scores(self, labels: Ints, scores: Floats) -> tuple[Ints, Floats]:
         """`alt_label` and `alt_score`, from (N, K) best first. A class keeps only its best label."""

@@ -85,7 +85,8 @@ class Detections:
     def with_extra(self, shapes: Mapping[str, tuple[int, ...]]) -> Self:
         """With just these extra columns, given as the shape of one row's; those that it lacks are 0."""
         absent = {n: np.zeros((len(self), *s), np.float32) for n, s in shapes.items() if n not in self.extra}
-        return replace(self, extra={name: (self.extra | absent)[name] for name in shapes})
+        columns = self.extra | absent
+        return replace(self, extra={name: columns[name] for name in shapes})
 
     def __len__(self) -> int:
         return len(self.score)

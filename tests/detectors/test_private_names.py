@@ -33,7 +33,6 @@ def test_a_detect_head_decodes_every_box_with_inference():
 def test_onednns_convolution_pointwise_is_a_convolution_and_silu():
     conv, inputs = torch.nn.Conv2d(3, 4, 3, stride=2, padding=1), torch.rand(1, 3, 8, 8)
     geometry = (conv.padding, conv.stride, conv.dilation, conv.groups)
-    fused = torch.ops.mkldnn._convolution_pointwise(
-        inputs, conv.weight, conv.bias, *geometry, "swish", [], ""
-    )
+    weight = torch.ops.mkldnn._reorder_convolution_weight(conv.weight, *geometry, [1, 3, 32, 32])
+    fused = torch.ops.mkldnn._convolution_pointwise(inputs, weight, conv.bias, *geometry, "swish", [], "")
     torch.testing.assert_close(fused, torch.nn.functional.silu(conv(inputs)))

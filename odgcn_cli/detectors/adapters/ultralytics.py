@@ -3,9 +3,8 @@
 import hashlib
 import logging
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -111,22 +110,25 @@ class UltralyticsDetector(Detector):
 
 
 def fuse_activations(backend: Any) -> None:
-    """Have oneDNN apply SiLU inside each convolution, as `torch.compile` would after minutes of compiling."""
+    """Have oneDNN apply SiLU inside each convolution, and lay out its weights once, not on every frame.
+
+    `torch.compile` would do the same, after minutes of compiling.
+    """
     if backend.format != "pt" or backend.device.type != "cpu" or backend.fp16:
         return
     if platform.machine() not in ("x86_64", "AMD64") or not torch.backends.mkldnn.is_available():
         return
 
-    def fused(conv: nn.Conv2d, inputs: Tensor) -> Tensor:
-        geometry = (conv.padding, conv.stride, conv.dilation, conv.groups)
-        return torch.ops.mkldnn._convolution_pointwise(
-            inputs, conv.weight, conv.bias, *geometry, "swish", [], ""
-        )
+    def fused(conv: nn.Conv2d) -> Callable[[Tensor], Tensor]:
+        geometry, mkldnn = (conv.padding, conv.stride, conv.dilation, conv.groups), torch.ops.mkldnn
+        weight = mkldnn._reorder_convolution_weight(conv.weight, *geometry, [1, conv.in_channels, 32, 32])
+        convolve, rest = mkldnn._convolution_pointwise.default, (conv.bias, *geometry, "swish", [], "")
+        return lambda inputs: convolve(inputs, weight, *rest)
 
     for block in backend.model.modules():
         parts = [type(part) for part in block.children()]
         if type(block) is Conv and parts == [nn.Conv2d, nn.SiLU]:  # with its batch norm already folded in
-            block.forward = partial(fused, block.conv)
+            block.forward = fused(block.conv)
 
 
 def _box_predictor(yolo: Any, arguments: dict[str, Any]) -> Any:

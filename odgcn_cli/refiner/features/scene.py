@@ -85,7 +85,7 @@ class Scene:
             "area_in_image": relative[:, 0] * relative[:, 1],
             "area_among_rows": self.shape[:, 0] - usual_area[self.slot],
             **{
-                name: c if c.ndim == 1 else np.abs(c).mean(axis=1)
+                name: c if c.ndim == 1 else np.add.reduce(np.abs(c), axis=1) / c.shape[1]  # `mean` is slower
                 for name, c in self.detections.extra.items()
             },
         }

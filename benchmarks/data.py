@@ -17,6 +17,7 @@ from odgcn_cli.alignment.aligned import align
 from odgcn_cli.formats.detections.reader import read_detections
 from odgcn_cli.formats.ground_truth.reader import read_ground_truth
 from odgcn_cli.refiner.validation.related import with_groups
+from odgcn_cli.structures import GroundTruth
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 COCO_FILES = (
@@ -38,6 +39,7 @@ FIELD_FILES = {
     },
 }
 WITH_IMAGES = "coco/val2017-2899.json.gz"
+BOX_KEYS = ("image_id", "category_id", "bbox")
 
 Rows = list[dict[str, Any]]
 Truth = dict[str, Any]
@@ -63,25 +65,23 @@ def as_coco(detections: Path, gt: Path) -> tuple[Rows, Truth, np.ndarray]:
     """Files of any format as plain COCO results and labels, with each image's group of related images."""
     aligned = align(read_detections(detections), read_ground_truth(gt))
     truth, rows = with_groups(aligned.truth, None), aligned.in_pixels(aligned.detections)
-    keys = ("image_id", "category_id", "bbox")
+    results = _table((*BOX_KEYS, "score"), rows.image, rows.label, rows.xywh, rows.score)
+    return results, coco_labels(truth), truth.images.groups
 
-    def table(names: tuple[str, ...], *columns: np.ndarray) -> Rows:
-        return [
-            dict(zip(names, row, strict=True)) for row in zip(*(c.tolist() for c in columns), strict=True)
-        ]
 
+def coco_labels(truth: GroundTruth) -> Truth:
+    """With positions for ids."""
     images = (np.arange(len(truth.images)), np.array(truth.images.file_names), *truth.images.sizes.T)
     boxes = (truth.image, truth.label, truth.xywh, truth.area, truth.crowd * 1, np.arange(len(truth)) + 1)
-    labels = {
-        "images": table(("id", "file_name", "width", "height"), *images),
+    return {
+        "images": _table(("id", "file_name", "width", "height"), *images),
         "categories": [{"id": c, "name": name} for c, name in enumerate(truth.classes.names)],
-        "annotations": table((*keys, "area", "iscrowd", "id"), *boxes),
+        "annotations": _table((*BOX_KEYS, "area", "iscrowd", "id"), *boxes),
     }
-    return (
-        table((*keys, "score"), rows.image, rows.label, rows.xywh, rows.score),
-        labels,
-        truth.images.groups,
-    )
+
+
+def _table(names: tuple[str, ...], *columns: np.ndarray) -> Rows:
+    return [dict(zip(names, row, strict=True)) for row in zip(*(c.tolist() for c in columns), strict=True)]
 
 
 def read(path: Path) -> Any:
@@ -127,6 +127,12 @@ def average_precision(truth: Truth, rows: Rows) -> float:
         evaluation.accumulate()
     precision = evaluation.eval["precision"]
     return 100 * precision[precision >= 0].mean()
+
+
+def interval(report: dict) -> str:
+    return "{:+.2f} ({:+.2f} to {:+.2f})".format(
+        *(100 * report["gain"][key] for key in ("AP", "low", "high"))
+    )
 
 
 def header(*titles: str) -> None:

@@ -2,18 +2,23 @@
 
 python -m benchmarks.pixels [PART...] [--only A,B] [--folder DIR]
 
-The parts are files, more_labels, sides, field, modules and sizes. --only picks the rows of files or field.
+The parts are files, more_labels, sides, backbones, times, field, modules and sizes. --only picks the rows of
+files, sides, field or modules.
 
 The first run fills the feature cache, which can take an hour on two cores. With --folder, models and reports
 are kept there, and a training that has finished is not run again.
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
+from itertools import repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from time import process_time
+from time import perf_counter
+from unittest.mock import patch
 
 import numpy as np
+from msgspec.structs import replace
 
 from benchmarks.data import (
     WITH_IMAGES,
@@ -24,6 +29,7 @@ from benchmarks.data import (
     files_of,
     header,
     image_ids,
+    interval,
     line,
     only,
     read,
@@ -31,7 +37,7 @@ from benchmarks.data import (
 )
 from benchmarks.processes import PYCOCOTOOLS, odgcn, python
 from graphs import KINDS
-from odgcn_cli import Frame, load
+from odgcn_cli import Frame, Refiner, load
 from odgcn_cli.alignment.aligned import align
 from odgcn_cli.evaluation.summary import summarize
 from odgcn_cli.formats.detections.reader import read_detections
@@ -39,9 +45,10 @@ from odgcn_cli.formats.ground_truth.reader import read_ground_truth
 from odgcn_cli.formats.images import open_image
 from odgcn_cli.knowledge.defaults import known_graphs
 from odgcn_cli.refiner.chain import ranked
+from odgcn_cli.refiner.pixels import fitting, networks
 from odgcn_cli.refiner.pixels.backbone import Backbone
 from odgcn_cli.refiner.pixels.source import Pixels, one_thread_each
-from odgcn_cli.refiner.pixels.spec import MODULES, BackboneSpec
+from odgcn_cli.refiner.pixels.spec import DEFAULT_BACKBONE, MODULES, BackboneSpec, parse_modules
 from odgcn_cli.refiner.stage import Step
 from odgcn_cli.refiner.stages.hkrm import HKRM
 from odgcn_cli.refiner.stages.rescore import Rescore
@@ -52,7 +59,14 @@ from odgcn_cli.structures.boxes import xywh_to_xyxy
 NAMES = ("yolo11n", "frcnn-inception-v2", "ssd-resnet50-fpn", "ssd-mobilenet-v1", "retinanet-r50")
 SIZES = (300, 800, 1900)
 DETECTED, LABELLED = 300, 1600  # the first images by id; all the others are scored
-SIDES, SIDE_IMAGES = (644, 504), 800
+SIDES, SUBSET = (644, 504, 448, 322), 800
+BACKBONES = (DEFAULT_BACKBONE, "timm/vit_base_patch14_dinov2.lvd142m")
+TUNINGS = {  # of the head with all its modules
+    "twice as wide": (networks, {"NARROW": 2 * networks.NARROW}),
+    "no edge loss": (fitting, {"EDGE_LOSS": 0.0}),
+    "ten times the edge loss": (fitting, {"EDGE_LOSS": 10 * fitting.EDGE_LOSS}),
+    "five times the class loss": (fitting, {"CLASS_LOSS": 5 * fitting.CLASS_LOSS}),
+}
 FIELD = ("ppe", "steel")
 RARE = 50  # a class with fewer objects than this
 
@@ -76,12 +90,6 @@ def reported(stem: Path, detections: Path, gt: Path, *flags: object) -> dict:
         )
         write(report, read(report) | {"cpu_seconds": cost.cpu_seconds})
     return read(report)
-
-
-def interval(report: dict) -> str:
-    return "{:+.2f} ({:+.2f} to {:+.2f})".format(
-        *(100 * report["gain"][key] for key in ("AP", "low", "high"))
-    )
 
 
 def rare_gain(report: dict) -> str:
@@ -120,36 +128,75 @@ def more_labels(data: Path, folder: Path) -> None:
     new_rows, new_truth = only(rows, truth, ids[DETECTED + LABELLED :])
     new, out = write(folder / "new.json", new_rows), folder / "refined.json"
     baseline = average_precision(new_truth, new_rows)
-    header("With detections", "With labels alone", f"Gain on {len(new_truth['images'])} others", "Model")
-    for count, source in ((LABELLED, more), (0, "none")):
-        model = folder / f"more-{count}.odgcn"
-        train(model, *only(rows, truth, ids[:DETECTED]), *images, "--more-labels", source)
+    header(
+        "With detections",
+        "With labels alone",
+        "Modules",
+        f"Gain on {len(new_truth['images'])} others",
+        "Model",
+    )
+    for count, source, chosen in ((LABELLED, more, "all"), (LABELLED, more, "none"), (0, "none", "all")):
+        model = folder / f"more-{count}-{chosen}.odgcn"
+        train(
+            model, *only(rows, truth, ids[:DETECTED]), *images, "--more-labels", source, "--modules", chosen
+        )
         odgcn("refine", new, "--model", model, *images, "-o", out)
-        line(DETECTED, f"{count:,}", average_precision(new_truth, read(out)) - baseline, megabytes(model))
+        line(
+            DETECTED,
+            f"{count:,}",
+            chosen,
+            average_precision(new_truth, read(out)) - baseline,
+            megabytes(model),
+        )
 
 
-def sides(data: Path, folder: Path) -> None:
-    """A frame's time is all that the refiner adds to it, on one thread."""
+def sides(data: Path, folder: Path, chosen: Sequence[object] = SIDES) -> None:
+    header("Backbone size", "Gain on yolo11n")
+    for side in chosen:
+        flags = ("--images", data / "coco/images", "--backbone-size", side)
+        line(side, interval(train(folder / f"side-{side}", *labelled(data, "yolo11n"), *flags)))
+
+
+def first_images(data: Path, count: int) -> tuple[Rows, Truth]:
     rows, truth = labelled(data, "yolo11n")
-    rows, truth = only(rows, truth, image_ids(truth)[:SIDE_IMAGES])
-    frames = []
-    for image in truth["images"][:10]:
+    return only(rows, truth, image_ids(truth)[:count])
+
+
+def backbones(data: Path, folder: Path) -> None:
+    header("Backbone", f"Gain on the first {SUBSET} images")
+    for n, name in enumerate(BACKBONES):
+        flags = ("--images", data / "coco/images", "--backbone", name)
+        line(name, interval(train(folder / f"backbone-{n}", *first_images(data, SUBSET), *flags)))
+
+
+def times(data: Path, folder: Path) -> None:
+    """All that the refiner adds to a frame. A small model of each backbone is run at each size, in turn."""
+    (rows, truth), refiners = first_images(data, 60), {}
+    for n, name in enumerate(BACKBONES):
+        flags = ("--images", data / "coco/images", "--backbone", name, "--backbone-size", 224)
+        train(folder / f"timed-{n}", rows, truth, *flags)
+        stored = load(folder / f"timed-{n}.odgcn").stored
+        for side, first_format in (
+            [(SIDES[0], False)] if n else [(SIDES[0], True), *zip(SIDES, repeat(False))]
+        ):
+            spec = replace(stored.backbone, side=side, fused_attention=first_format)
+            refiners[name, f"{side}" + ", format 1" * first_format] = Refiner(replace(stored, backbone=spec))
+    seconds = np.zeros((9, len(refiners)))
+    for image, taken in zip(truth["images"], seconds, strict=False):
         own = [row for row in rows if row["image_id"] == image["id"]]
         xywh, *rest = (np.array([row[key] for row in own]) for key in ("bbox", "score", "category_id"))
-        frames.append(
-            (Frame(xywh_to_xyxy(xywh), *rest), open_image(data / "coco/images" / image["file_name"]))
+        frame, picture = (
+            Frame(xywh_to_xyxy(xywh), *rest),
+            open_image(data / "coco/images" / image["file_name"]),
         )
-    header("Backbone size", f"Gain on the first {SIDE_IMAGES} images", "CPU time a frame")
-    for side in SIDES:
-        model = folder / f"side-{side}.odgcn"
-        report = train(model, rows, truth, "--images", data / "coco/images", "--backbone-size", side)
-        refiner, seconds = load(model), []
-        with one_thread_each():
-            for frame, picture in (frames[0], *frames):
-                start = process_time()
-                refiner(frame, image=picture)
-                seconds.append(process_time() - start)
-        line(side, interval(report), f"{np.mean(seconds[1:]):.2f} s")
+        for n, refiner in enumerate(refiners.values()):
+            refiner(frame, image=picture)  # a video's frames all have one shape
+            start = perf_counter()
+            refiner(frame, image=picture)
+            taken[n] = perf_counter() - start
+    header("Backbone", "Size", "A frame", "Share of the first")
+    for setting, each in zip(refiners, seconds.T, strict=True):
+        line(*setting, f"{1e3 * np.median(each):.0f} ms", f"{np.median(each / seconds[:, 0]):.2f}")
 
 
 def field(data: Path, folder: Path, names: Sequence[str] = FIELD) -> None:
@@ -166,7 +213,7 @@ def field(data: Path, folder: Path, names: Sequence[str] = FIELD) -> None:
             line(name, way, f"{100 * report['before']['AP']:.2f}", interval(report))
 
 
-def modules(data: Path, folder: Path) -> None:
+def modules(data: Path, folder: Path, names: Sequence[str] = (*MODULES, "all", *TUNINGS)) -> None:
     """`hkrm` and `rescore` on the folds of `train`."""
     detections, truth = files_of(data, "yolo11n")
     both = align(read_detections(detections), read_ground_truth(truth))
@@ -176,14 +223,15 @@ def modules(data: Path, folder: Path) -> None:
     )
     known = known_graphs(truth.classes.names, KINDS)
 
-    def held_out(chosen: tuple[str, ...]) -> Detections:
-        steps = [Step(HKRM, modules=chosen), Step(Rescore)]
-        return CrossValidator(truth, detections, steps, known, pixels).run(1).repeat.held_out
+    def held_out(name: str) -> Detections:
+        steps = [Step(HKRM, modules=MODULES if name in TUNINGS else parse_modules(name)), Step(Rescore)]
+        with patch.multiple(TUNINGS[name][0], **TUNINGS[name][1]) if name in TUNINGS else nullcontext():
+            return CrossValidator(truth, detections, steps, known, pixels).run(1).repeat.held_out
 
     with one_thread_each():
-        outputs = list(map(held_out, [(), *((module,) for module in MODULES), MODULES]))
+        outputs = list(map(held_out, ["none", *names]))
     header("Modules", "Gain on yolo11n", "Rare classes", "Against no module")
-    for name, output in zip(("none", *MODULES, "all"), outputs, strict=True):
+    for name, output in zip(("none", *names), outputs, strict=True):
         gain, against = (summarize(truth, before, output).to_dict() for before in (detections, outputs[0]))
         line(name, 100 * gain["gain"]["AP"], rare_gain(gain), "" if name == "none" else interval(against))
 
@@ -203,7 +251,9 @@ def sizes(data: Path, folder: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (files, more_labels, sides, field, modules, sizes)}
+    parts = {
+        part.__name__: part for part in (files, more_labels, sides, backbones, times, field, modules, sizes)
+    }
     parser = arguments(__doc__)
     parser.add_argument("--only", type=lambda text: text.split(","))
     parser.add_argument("parts", nargs="*", default=list(parts))
@@ -213,7 +263,7 @@ def main() -> None:
         folder = options.folder or Path(scratch)
         folder.mkdir(exist_ok=True)
         for name in options.parts:
-            chosen = [options.only] if options.only and name in ("files", "field") else []
+            chosen = [options.only] if options.only and name in ("files", "sides", "field", "modules") else []
             parts[name](options.data, folder, *chosen)
             print()
 

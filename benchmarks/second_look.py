@@ -1,14 +1,16 @@
 """What `train --budget` gains, and what whole frames then take beside `predict` and `augment=True`.
 
-python -m benchmarks.second_look [coco few steel tiles other] [--detector SPEC --gt GT --images DIR]
+python -m benchmarks.second_look [coco augment few pixels steel tiles other]
 
-Times are CPU time, on decoded frames, with all the contenders run in turn on each frame. Set
-OMP_NUM_THREADS=1. `tiles` needs `pip install sahi`. `other` is for a torchvision or Hugging Face detector.
+A scored image plays no part in its model, nor in the choice of views. Times are on decoded frames, with all
+the contenders run in turn on each. `tiles` needs `pip install sahi`. `other` is for a torchvision or Hugging
+Face detector: --detector SPEC --gt GT --images DIR.
 """
 
 import os
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,22 +24,29 @@ from benchmarks.data import (
     WITH_IMAGES,
     arguments,
     average_precision,
+    coco_labels,
     header,
     image_ids,
+    interval,
     line,
     only,
     read,
     write,
 )
 from odgcn_cli.api.budget import Option
+from odgcn_cli.api.labelled import Labelled
 from odgcn_cli.detectors.image_files import find_images
 from odgcn_cli.detectors.loading import ENVIRONMENT
 from odgcn_cli.detectors.settings import View
+from odgcn_cli.evaluation.summary import Summary, summarize
 from odgcn_cli.formats.ground_truth.reader import read_ground_truth
 from odgcn_cli.formats.images import open_image
+from odgcn_cli.refiner.validation.related import with_groups
 from odgcn_cli.report.budget import table
+from odgcn_cli.structures import Detections
 
-COLUMNS = ("Run", "Images", "AP before", "Gain", "95% interval", "Views", "Time", "augment=True's time")
+COLUMNS = ("Run", "Images", "AP before", "Gain", "Gain that `train` prints", "Views")
+YOLOV8N = "models/yolov8n.pt"
 
 
 def frames_of(gt: Path, images: Path | None, count: int) -> list[Path]:
@@ -50,75 +59,122 @@ def bgr(path: Path) -> np.ndarray:
 
 def relative_times(contenders: list[Callable[[Any], Any]], frames: list[Any]) -> np.ndarray:
     """Each one's time over the first's. A frame is run twice, as a video's frames all have one shape."""
-    seconds = np.zeros(len(contenders))
-    for frame in frames:
+    seconds = np.zeros((len(frames), len(contenders)))
+    for frame, taken in zip(frames, seconds, strict=True):
         for n, contender in enumerate(contenders):
             contender(frame)
-            start = time.process_time()
+            start = time.perf_counter()
             contender(frame)
-            seconds[n] += time.process_time() - start
-    print(f"<!-- the plain detector: {1e3 * seconds[0] / len(frames):.1f} ms on {len(frames)} frames -->")
-    return seconds / seconds[0]
+            taken[n] = time.perf_counter() - start
+    print(f"<!-- the plain detector: {1e3 * np.median(seconds[:, 0]):.1f} ms on {len(frames)} frames -->")
+    return np.median(seconds / seconds[:, :1], axis=0)
 
 
-def report(name: str, training: odgcn.Training, *times: float) -> None:
-    summary = training.summary
-    gain, views = summary.gain, " + ".join(summary.budget.chosen) or "none"
-    interval = f"{100 * gain.low:+.2f} to {100 * gain.high:+.2f}"
-    before, times = f"{100 * summary.before.AP:.2f}", [f"{t:.2f}" for t in times]
-    line(name, summary.images, before, 100 * gain.AP, interval, views, *times)
-    for row in table(summary.budget).rows:
+def held_out(
+    options: Any, name: str, spec: Path | str, gt: Path, images: Path | None, few: int = 0, **more: Any
+) -> tuple[odgcn.Refiner, Summary]:
+    """Each third of the images, by a model of the others; or all but the first `few`, by a model of those."""
+    truth = with_groups(read_ground_truth(gt, "val"), None)
+    images, groups, everything = (
+        images or truth.images.folder,
+        truth.images.groups,
+        np.arange(len(truth.images)),
+    )
+    parts = [everything >= few] if few else [groups % 3 == k for k in range(3)]
+    results, printed, chosen = [], [], []
+    for part in parts:
+        seen = write(options.scratch / "seen.json", coco_labels(truth.only_images(everything[~part])))
+        training = odgcn.train(spec, gt=seen, images=images, **{"pixels": False} | more)
+        result = odgcn.detect(images=images, gt=truth.only_images(everything[part]), model=training.refiner)
+        rows = (result.unrefined, result.detections)
+        results.append([replace(each.bare(), image=everything[part][each.image]) for each in rows])
+        printed.append(100 * training.summary.gain.AP)
+        chosen.append(" + ".join(training.summary.budget.chosen) or "none")
+    scored = everything[np.any(parts, axis=0)]
+    sides = [Detections.join(side) for side in zip(*results, strict=True)]
+    sides = [replace(side, image=np.searchsorted(scored, side.image), image_sizes=None) for side in sides]
+    summary = summarize(truth.only_images(scored), *sides)
+    views = "; ".join(dict.fromkeys(chosen))
+    line(name, summary.images, f"{100 * summary.before.AP:.2f}", gain_of(summary), np.mean(printed), views)
+    for row in table(training.summary.budget).rows:
         print("<!--", *row, "-->", sep="  ", flush=True)
+    if options.keep:
+        training.refiner.save(options.keep / f"{name}.odgcn")
+    return training.refiner, summary
 
 
-def yolo_run(options: Any, weights: Path, gt: Path, images: Path | None, budget: float, **more: Any) -> Any:
+def gain_of(summary: Summary) -> str:
+    return interval(summary.to_dict())
+
+
+def time_yolo(refiner: odgcn.Refiner, weights: Path, paths: list[Path]) -> None:
+    """It also checks that an attached model's `predict` gives the boxes of `detect`."""
     from ultralytics import YOLO
 
-    training = odgcn.train(weights, gt=gt, images=images, pixels=False, budget=budget, **more)
-    if options.keep:
-        training.refiner.save(options.keep / f"{weights.stem}-{training.summary.images}-{budget:g}.odgcn")
-    plain, attached = YOLO(weights), training.refiner.attach(YOLO(weights))
-    size, paths = training.refiner.detector.size, frames_of(gt, images, options.frames)
-    contenders = [
-        partial(plain.predict, imgsz=size),
-        attached.predict,
-        partial(plain.predict, imgsz=size, augment=True),
-    ]
-    times = relative_times(contenders, list(map(bgr, paths)))
-    report(f"{weights.name} at {size}, budget {budget:g}", training, *times[1:])
+    plain, attached = (
+        partial(YOLO(weights).predict, imgsz=refiner.detector.size),
+        refiner.attach(YOLO(weights)),
+    )
+    times = relative_times([plain, attached.predict, partial(plain, augment=True)], list(map(bgr, paths)))
+    line("", "", "", "", "", f"time {times[1]:.2f}; with augment=True {times[2]:.2f}")
     for path in paths[:5]:
-        written = odgcn.detect(images=path, model=training.refiner).detections
-        order, boxes = np.argsort(-written.score, kind="stable"), attached.predict(path, conf=0)[0].boxes
+        written = odgcn.detect(images=path, model=refiner).detections
+        order, boxes = (
+            np.argsort(-written.score, kind="stable"),
+            attached.predict(path, conf=0)[0].boxes.cpu(),
+        )
         np.testing.assert_allclose(boxes.conf, written.score[order], atol=1e-4)
         np.testing.assert_allclose(boxes.xyxy[:20], written.xyxy[order][:20], atol=1)
-    return training
 
 
-def part_of_coco(options: Any, ids: slice, name: str) -> Path:
+def yolo_run(
+    options: Any, weights: Path, gt: Path, images: Path | None, budget: float, **more: Any
+) -> Summary:
+    name = f"{weights.stem}, budget {budget:g}" + (f", from {more['few']} images" if "few" in more else "")
+    refiner, summary = held_out(options, name, weights, gt, images, budget=budget, **more)
+    if options.frames:
+        time_yolo(refiner, weights, frames_of(gt, images, options.frames))
+    return summary
+
+
+def augmented(weights: Path, gt: Path, images: Path | None) -> None:
+    truth = read_ground_truth(gt, "val")
+    labelled = Labelled(str(weights), truth, images, odgcn.Overrides(), None)
+    summary = summarize(truth, labelled.rows(View()), labelled.rows(View(augment=True)))
+    line(f"{weights.stem}, augment=True", summary.images, f"{100 * summary.before.AP:.2f}", gain_of(summary))
+
+
+def part_of_coco(options: Any, count: int | None) -> tuple[Path, Path]:
+    """The labels of the first images, and their folder."""
     truth = read(options.data / WITH_IMAGES)
-    return write(options.scratch / name, only([], truth, image_ids(truth)[ids])[1])
+    part = only([], truth, image_ids(truth)[: options.count or count])[1]
+    return write(options.scratch / "part.json", part), options.data / "coco/images"
 
 
 def coco(options: Any) -> None:
-    data = options.data
     for budget in options.budgets or (1, 2, 4):
-        yolo_run(options, data / "models/yolov8n.pt", data / WITH_IMAGES, data / "coco/images", budget)
+        yolo_run(options, options.data / YOLOV8N, *part_of_coco(options, None), budget)
+
+
+def augment(options: Any) -> None:
+    augmented(options.data / YOLOV8N, *part_of_coco(options, None))
 
 
 def few(options: Any) -> None:
-    """From 300 images. The others show whether choosing views on those 300 flattered the printed gain."""
-    images, gt = options.data / "coco/images", part_of_coco(options, slice(300), "few.json")
-    training = yolo_run(options, options.data / "models/yolov8n.pt", gt, images, 2)
-    rest = part_of_coco(options, slice(300, options.count), "rest.json")
-    new = odgcn.evaluate_model(training.refiner, gt=rest, images=images)
-    interval = f"{100 * new.gain.low:+.2f} to {100 * new.gain.high:+.2f}"
-    line("That model, on new images", new.images, f"{100 * new.before.AP:.2f}", 100 * new.gain.AP, interval)
+    yolo_run(options, options.data / YOLOV8N, *part_of_coco(options, None), 2, few=300)
+
+
+def pixels(options: Any) -> None:
+    for budget in options.budgets or (16,):
+        yolo_run(options, options.data / YOLOV8N, *part_of_coco(options, None), budget, pixels=None)
 
 
 def steel(options: Any) -> None:
     folder = options.data / "field/steel"
+    weights = Path(options.detector or folder / "best.pt")
     for budget in options.budgets or (1, 2):
-        yolo_run(options, Path(options.detector or folder / "best.pt"), folder / "data.yaml", None, budget)
+        yolo_run(options, weights, folder / "data.yaml", None, budget)
+    augmented(weights, folder / "data.yaml", None)
 
 
 def tiles(options: Any) -> None:
@@ -127,10 +183,9 @@ def tiles(options: Any) -> None:
     from sahi.predict import get_sliced_prediction
     from ultralytics import YOLO
 
-    weights, images = options.data / "models/yolov8n.pt", options.data / "coco/images"
-    gt = part_of_coco(options, slice(options.count or 300), "tiles.json")
+    weights, (gt, images) = options.data / YOLOV8N, part_of_coco(options, 300)
     with patch("odgcn_cli.api.view_trial.candidates", return_value=[Option(View(tiles=2), 4)]):
-        training = yolo_run(options, weights, gt, images, 5, detector=odgcn.Overrides(size=320))
+        summary = yolo_run(options, weights, gt, images, 5, detector=odgcn.Overrides(size=320))
     truth, frames = read(gt), [open_image(path) for path in frames_of(gt, images, options.frames)]
     ids, plain = {each["name"]: each["id"] for each in truth["categories"]}, YOLO(weights)
     model = partial(AutoDetectionModel.from_pretrained, "ultralytics", str(weights), image_size=320)
@@ -148,36 +203,35 @@ def tiles(options: Any) -> None:
             for image in truth["images"]
             for box in run(open_image(images / image["file_name"])).object_prediction_list
         ]
-        before, spent = 100 * training.summary.before.AP, [partial(plain.predict, imgsz=320), run]
+        before, spent = 100 * summary.before.AP, [partial(plain.predict, imgsz=320), run]
         gain, spent = float(average_precision(truth, rows) - before), relative_times(spent, frames)[1]
-        line(f"SAHI, floor {floor}", len(truth["images"]), f"{before:.2f}", gain, "", "", f"{spent:.2f}")
+        line(f"SAHI, floor {floor}", len(truth["images"]), f"{before:.2f}", gain, "", f"time {spent:.2f}")
 
 
 def other(options: Any) -> None:
-    import torch
-
     from odgcn_cli.api.live import LiveRefiner
     from odgcn_cli.detectors.batches import detect_picture
     from odgcn_cli.detectors.loading import load_detector
+    from odgcn_cli.runtime.devices import pick_device
 
     spec, asked = options.detector or "facebook/detr-resnet-50", odgcn.Overrides(size=options.size)
-    gt = options.gt or part_of_coco(options, slice(options.count or 40), "other.json")
-    images = options.images if options.gt else options.data / "coco/images"
+    gt, images = (options.gt, options.images) if options.gt else part_of_coco(options, 300)
     frames = [open_image(path) for path in frames_of(gt, images, options.frames)]
     for budget in options.budgets or (2,):
-        training = odgcn.train(spec, gt=gt, images=images, pixels=False, budget=budget, detector=asked)
-        detector = load_detector(spec, asked, torch.device("cpu"))
-        contenders = [partial(detect_picture, detector), LiveRefiner(training.refiner, [detector])]
-        report(f"{spec}, budget {budget:g}", training, relative_times(contenders, frames)[1])
+        name = f"{Path(spec).name}, budget {budget:g}"
+        refiner = held_out(options, name, spec, gt, images, budget=budget, detector=asked)[0]
+        detector = load_detector(spec, asked, pick_device(None))
+        times = relative_times([partial(detect_picture, detector), LiveRefiner(refiner, [detector])], frames)
+        line("", "", "", "", "", f"time {times[1]:.2f}")
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (coco, few, steel, tiles, other)}
+    parts = {part.__name__: part for part in (coco, augment, few, pixels, steel, tiles, other)}
     parser = arguments(__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--budgets", type=float, nargs="+")
     parser.add_argument("--frames", type=int, default=30, help="to time")
-    parser.add_argument("--count", type=int, help="of COCO's images, for few, tiles and other")
+    parser.add_argument("--count", type=int, help="of COCO's images")
     parser.add_argument("--detector", help="for steel and other")
     parser.add_argument("--size", type=int, help="for other")
     for name in ("--gt", "--images", "--keep"):

@@ -4,11 +4,15 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
-import msgspec
 import numpy as np
+from PIL import Image
 
+from odgcn_cli.api.backbone_budget import affordable, backbone_cost, sides_up_to
+from odgcn_cli.api.budget import room
+from odgcn_cli.api.labelled import Labelled
 from odgcn_cli.api.more_labels import read_more_labels, with_classes
 from odgcn_cli.api.sources import Input
 from odgcn_cli.detectors.image_files import image_folder
@@ -21,6 +25,8 @@ from odgcn_cli.refiner.validation.cross_validation import CrossValidator
 from odgcn_cli.structures import GroundTruth
 
 log = logging.getLogger(__name__)
+
+USUAL_SIZE = (640, 480)
 
 
 class PixelTraining:
@@ -45,6 +51,21 @@ class PixelTraining:
     def spec(self) -> BackboneSpec:
         return self.backbone.spec
 
+    def fit_budget(self, labelled: Labelled, budget: float, asked: bool) -> float:
+        """Choose a size that the budget affords, and give its cost: 0 if the views should have it all."""
+        detector, sizes = labelled.runner.detector, self.truth.images.sizes
+        known = sizes[(sizes > 0).all(axis=1)]
+        usual = known[np.argsort(known.prod(axis=1))[len(known) // 2]] if len(known) else USUAL_SIZE
+        cost = cache(backbone_cost(detector, self.backbone, Image.new("RGB", (int(usual[0]), int(usual[1])))))
+        sides = [self.side] if self.side else sides_up_to(choose_side(self.truth, [detector.settings]))
+        self.side = affordable(cost, sides, room(detector, budget), asked)
+        if not self.side:
+            log.info(
+                f"--budget {budget:g} goes to views, and the hkrm stage is not tried: at {sides[0]} pixels, "
+                f"its backbone takes about {cost(sides[0]):.1f} times the detector's time."
+            )
+        return cost(self.side) if self.side else 0.0
+
     @contextmanager
     def attached(self, validator: CrossValidator, inputs: Sequence[Input]) -> Iterator[CrossValidator]:
         """The validator with its rows' pixels, and torch set up for fitting folds side by side."""
@@ -65,6 +86,6 @@ class PixelTraining:
 
     def _set_side(self, inputs: Sequence[Input]) -> None:
         side = self.side or choose_side(self.truth, [each.detector for each in inputs])
-        self.backbone.spec = msgspec.structs.replace(self.spec, side=side)
+        self.backbone = self.backbone.at(side)
         if not self.side and side != DEFAULT_SIDE:
             log.info(f"The backbone sees the images at {side} pixels; --backbone-size overrides this.")

@@ -92,22 +92,16 @@ def run_detectors(
 
 
 def run_views(
-    spec: str,
-    truth: GroundTruth,
-    images: Path | None,
-    overrides: Overrides,
-    device: str | None,
-    budget: float,
-    seed: int,
+    spec: str, labelled: Labelled, budget: float, reserved: float, seed: int
 ) -> tuple[list[Input], "ViewTrial | None"]:
-    """One detector, and then the views of it that do best within the budget."""
+    """One detector, and then the views of it that do best within the budget, less what is `reserved`."""
     from odgcn_cli.api.view_trial import ViewTrial  # this brings torch
 
-    labelled, [name] = Labelled(spec, truth, images, overrides, device), distinct_names([spec])
+    truth, [name] = labelled.truth, distinct_names([spec])
     plain = Input(name, *labelled.aligned())
     if len(np.unique(plain.aligned.detections.image)) < FOLDS or not truth.class_counts().any():
         return [plain], None  # training will say what is wrong
-    trial = ViewTrial(labelled, plain.aligned.detections, budget, seed)
+    trial = ViewTrial(labelled, plain.aligned.detections, budget, reserved, seed)
     return [plain, *(Input(f"{name}, {view}", *labelled.aligned(view)) for view in trial.views)], trial
 
 

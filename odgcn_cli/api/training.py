@@ -14,6 +14,7 @@ from odgcn_cli.alignment.aligned import NOTHING_STATED
 from odgcn_cli.alignment.masks import with_masks
 from odgcn_cli.alignment.source_order import signature_variance
 from odgcn_cli.alignment.stated import Stated
+from odgcn_cli.api.labelled import Labelled
 from odgcn_cli.api.refining import Refiner
 from odgcn_cli.api.sources import Input, described, read_files, run_detectors, run_views, stacked
 from odgcn_cli.api.timing import seconds_a_frame
@@ -88,7 +89,7 @@ def train(
 
     A list of these is fused. `pixels` says whether to try the `hkrm` stage; by default it is tried
     when `images` is given. With a `budget` above 1, a detector may take that many times its time, on other
-    views of each image.
+    views of each image and on that stage.
     """
     has_pixels = images is not None if pixels is None else pixels
     pipeline = Pipeline(method, scores_only, without, has_pixels, nms_iou, pooling, modules)
@@ -117,7 +118,12 @@ def train(
         raise InputError("--more-labels teaches the hkrm stage alone, so it needs --images or --pixels.")
 
     if budget > 1:
-        inputs, trial = run_views(specs[0], truth, folder, detector, device, budget, seed)
+        labelled = Labelled(specs[0], truth, folder, detector, device)
+        asked = bool(pixels or backbone_size) or more_labels not in (None, "none")
+        reserved = looking.fit_budget(labelled, budget, asked) if looking else 0.0
+        if not reserved:
+            looking, pipeline = None, replace(pipeline, has_pixels=False)
+        inputs, trial = run_views(specs[0], labelled, budget, reserved, seed)
     else:
         inputs, trial = run_detectors(specs, truth, files, folder, detector, device), None
     first, given = inputs[0].aligned, stacked(inputs)

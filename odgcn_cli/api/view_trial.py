@@ -36,9 +36,11 @@ AUGMENT = View(augment=True)
 
 
 class ViewTrial:
-    def __init__(self, labelled: Labelled, plain: Detections, budget: float, seed: int) -> None:
-        """`plain` has the detector's own rows on all the images."""
-        self.labelled, self.budget, self.seed = labelled, budget, seed
+    def __init__(
+        self, labelled: Labelled, plain: Detections, budget: float, reserved: float, seed: int
+    ) -> None:
+        """`plain` has the detector's own rows on all the images. `reserved` is the backbone's cost."""
+        self.labelled, self.budget, self.reserved, self.seed = labelled, budget, reserved, seed
         truth, read = labelled.truth, np.unique(plain.image)
         self.images = np.random.default_rng(seed).permutation(read)[:TRIAL_IMAGES]
         self.truth = truth[np.isin(truth.image, self.images)]
@@ -47,8 +49,8 @@ class ViewTrial:
         assert graph is not None and plain.image_sizes is not None
         self.context = Context(Priors.fit(self.truth, graph.weights))
         options = candidates(labelled.runner.detector, plain.image_sizes[read])
-        most = room(labelled.runner.detector, budget)
-        if most < 1 + min(option.cost for option in options):
+        most = room(labelled.runner.detector, budget) - reserved
+        if not reserved and most < 1 + min(option.cost for option in options):
             log.warning(f"--budget {budget:g} is too small for any second look by this detector.")
         self.plans = frontier(search(options, most, lambda plan: pooled_ap(self._fused(plan))))
 
@@ -87,8 +89,11 @@ class ViewTrial:
             choices.append(choice(f"Fused: {name}", "views", spent, self._fused(plan), cost_of(plan)))
         spent = timed(LiveRefiner(refiner, [detector]))
         after = Scored.of(self.truth, self._on_trial(held_out))
-        choices.append(choice("The model", "model", spent, after, cost_of(self.plans[-1])))
-        return Budget(self.budget, tuple(map(str, self.views)), len(self.images), tuple(choices))
+        chosen, cost = list(map(str, self.views)), cost_of(self.plans[-1])
+        if backbone := refiner.stored.backbone:
+            chosen, cost = [*chosen, f"the backbone at {backbone.side}"], cost + self.reserved
+        choices.append(choice("The model", "model", spent, after, cost))
+        return Budget(self.budget, tuple(chosen), len(self.images), tuple(choices))
 
     def _on_trial(self, rows: Detections) -> Detections:
         return rows[np.isin(rows.image, self.images)].bare()

@@ -22,7 +22,7 @@ def run(
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The model to write.")],
     budget: Annotated[
         float,
-        Option(metavar="X", help="Let a live detector take X times its time, on other views of each image."),
+        Option(metavar="X", help="Let a live detector take X times its time, on views and on the backbone."),
     ] = 1,
     method: Annotated[
         Literal["auto", "odgcn"],

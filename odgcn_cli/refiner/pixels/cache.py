@@ -6,7 +6,7 @@ from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 
-import torch
+import numpy as np
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
@@ -14,7 +14,6 @@ from torch import Tensor
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats.images import open_image
 from odgcn_cli.refiner.pixels.backbone import Backbone
-from odgcn_cli.refiner.pixels.regions import describe
 from odgcn_cli.runtime.caches import open_cache
 from odgcn_cli.structures import Floats
 
@@ -34,7 +33,7 @@ class GridCache:
     def grid(self, image: Path) -> Tensor:
         def compute() -> Tensor:
             grid = self.backbone.grid(open_image(image))
-            if not torch.isfinite(grid).all():
+            if not np.isfinite(grid.numpy()).all():
                 raise InputError(
                     f"The backbone's features for {image} overflow 16 bits; choose another backbone."
                 )
@@ -46,7 +45,7 @@ class GridCache:
         """The boxes' descriptors, so that training again with other options need not pool again."""
 
         def compute() -> Tensor:
-            return describe(self.grid(image), torch.from_numpy(unit_xyxy))
+            return self.backbone.regions(self.grid(image), unit_xyxy)
 
         return self._cached(self.key(image, DESCRIPTOR + unit_xyxy.tobytes()), compute)
 

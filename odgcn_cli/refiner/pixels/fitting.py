@@ -30,6 +30,7 @@ PROBE = {"steps": 1200, "rate": 3e-3, "decay": 0.3}
 EDGES = {"steps": 400, "rate": 4e-3, "decay": 0.3}
 PRETRAINING_EFFORT = 3.0  # it is done once, where the heads are fitted twelve times
 REASONER = {"steps": 200, "rate": 3e-3, "decay": 0.5}
+CLASS_LOSS, EDGE_LOSS = 0.2, 1.0  # the reasoner's, beside its loss on matches
 FULL_SCHEDULE_IMAGES = 2_000  # fewer images get fewer steps
 INPUT_DROPOUT, HIDDEN_DROPOUT = 0.25, 0.2
 SUBJECT_SCALE, SURROUNDINGS_SCALE = 1.3, 0.65
@@ -203,7 +204,9 @@ def _fit_reasoner(
             padded.log_odds[rows] + out[:, 0], rate[rows], weight[rows]
         )
         by_class = cross_entropy(padded.probed.logits[rows] + out[:, 1:], under[rows], reduction="none")
-        return matching + 0.2 * (by_class * on_object[rows] * weight[rows]).mean() + edge_loss
+        return (
+            matching + CLASS_LOSS * (by_class * on_object[rows] * weight[rows]).mean() + EDGE_LOSS * edge_loss
+        )
 
     assert head.reasoner
     _optimise(head.reasoner, REASONER, effort, images.astype(float), 16, rng, loss)

@@ -118,7 +118,7 @@ class Reasoner(nn.Module):
         self.believed = nn.Linear(classes, NARROW, bias=False)
         self.named = nn.Embedding(classes, NARROW)
         self.scalars = nn.Linear(SCALARS + 5, NARROW)
-        self.head = HKRMHead(NARROW, graphs, spatial, module_features=24, edge_hidden=(32, 16))
+        self.head = HKRMHead(NARROW, graphs, spatial, module_features=NARROW // 2, edge_hidden=(32, 16))
         self.mix = nn.Linear(self.head.out_features, 64)
         self.out = nn.Linear(64, 1 + classes)
         nn.init.normal_(self.named.weight, std=0.1)

@@ -51,7 +51,7 @@ def _edges(grid: Tensor, turned: Tensor, xyxy: Tensor) -> Tensor:
     middle, half = (xyxy[:, :2] + xyxy[:, 2:]) / 2, (xyxy[:, 2:] - xyxy[:, :2]) / 2  # (R, 2)
     inner = half * CENTRE
     step = (2 * half * STRIP).clamp(min=0.5)[..., None]
-    outward = torch.arange(-2, 2)
+    outward = torch.arange(-2, 2, device=grid.device)
     # (R, 2, 8) where each strip begins, for each axis: the near edge's from inside out, then the far edge's
     strips = torch.cat([xyxy[:, :2, None] - (outward + 1) * step, xyxy[:, 2:, None] + outward * step], dim=2)
     low = torch.cat([strips, (middle - inner)[..., None]], dim=2)
@@ -76,7 +76,7 @@ def _coverage(low: Tensor, high: Tensor, cells: int) -> Tensor:
     """Each cell's share of an interval. An interval off the grid gets the nearest cell."""
     low = low.clamp(0, cells - 0.01)[..., None]
     high = torch.maximum(high.clamp(max=cells)[..., None], low + 0.01)
-    cell = torch.arange(cells)
+    cell = torch.arange(cells, device=low.device)
     inside = (torch.minimum(high, cell + 1) - torch.maximum(low, cell)).clamp(min=0)
     return inside / inside.sum(-1, keepdim=True)
 

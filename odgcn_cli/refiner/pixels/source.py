@@ -22,8 +22,8 @@ from odgcn_cli.formats.ids import some
 from odgcn_cli.formats.images import image_size, locate_table
 from odgcn_cli.refiner.pixels.backbone import Backbone
 from odgcn_cli.refiner.pixels.cache import GridCache
-from odgcn_cli.refiner.pixels.regions import describe
 from odgcn_cli.runtime.folders import cache_folder
+from odgcn_cli.runtime.prefetching import prefetched
 from odgcn_cli.runtime.progress import progress
 from odgcn_cli.structures import Detections, Floats, GroundTruth, Images, Ints
 from odgcn_cli.structures.arrays import run_starts
@@ -35,11 +35,12 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 TIMED_IMAGES, LONG_RUN_SECONDS = 8, 90
+FEEDERS = 4  # threads that decode and cache beside a GPU
 
 
 @dataclass(frozen=True)
 class Pixels:
-    """On the CPU, as is all that reads it: only the backbone runs on a GPU."""
+    """On the CPU, as is all that reads it."""
 
     sizes: Floats  # (I, 2) in the boxes' own coordinates
     regions: Floats  # (N + G, W) float16: by source row, and then the objects'
@@ -56,7 +57,7 @@ class Pixels:
         resize: Resize | None = None,
     ) -> Self:
         bounds = Coordinates.of(picture.size, unit_boxes, resize).bounds
-        regions = describe(backbone.grid(picture), torch.from_numpy(_within(bounds[0], detections.xyxy)))
+        regions = backbone.regions(backbone.grid(picture), _within(bounds[0], detections.xyxy))
         return cls(bounds[:, 2:], regions.numpy())
 
     @classmethod
@@ -82,19 +83,22 @@ class Pixels:
         paths = _paths(folder, images, np.unique(image))
         sizes, cache = np.ones((len(images), 2)), GridCache(backbone)
 
-        def pool(rows: Ints, path: Path) -> Floats:
-            i = image[rows[0]]
+        def pool(n: int) -> tuple[Ints, Floats]:
+            rows, path, i = groups[n], paths[n], image[groups[n][0]]
             # Labels on a resized copy still say how large the picture was that the boxes are for.
             size = images.sizes[i] if np.all(images.sizes[i] > 0) else image_size(path)
             bounds = Coordinates.of(size, unit_boxes, resize).bounds[0]
             sizes[i] = bounds[2:]
-            return cache.regions(path, _within(bounds, xywh_to_xyxy(xywh[rows]))).numpy()
+            return rows, cache.regions(path, _within(bounds, xywh_to_xyxy(xywh[rows]))).numpy()
 
         regions, forecast = None, forecast or Forecast(len(paths))
+        # Shuffled, so that the pace is steady when an earlier run has cached the first images.
+        shuffled = np.random.default_rng(0).permutation(len(paths)).tolist()
+        on_cpu = backbone.device.type == "cpu"  # there the backbone has all the cores
         with progress("Looking at the images", len(paths)) as advance:
-            # Shuffled, so that the pace is steady when an earlier run has cached the first images.
-            for n in np.random.default_rng(0).permutation(len(paths)):
-                rows, pooled = groups[n], pool(groups[n], paths[n])
+            for rows, pooled in (
+                map(pool, shuffled) if on_cpu else prefetched(pool, shuffled, FEEDERS, FEEDERS)
+            ):
                 if regions is None:
                     with tempfile.TemporaryFile(dir=cache_folder("runs")) as file:  # /tmp may be memory
                         regions = np.memmap(file, np.float16, "w+", shape=(place.max() + 1, pooled.shape[1]))

@@ -35,6 +35,7 @@ from benchmarks.data import (
 )
 from odgcn_cli.api.budget import Option
 from odgcn_cli.api.labelled import Labelled
+from odgcn_cli.api.view_trial import trial_images
 from odgcn_cli.detectors.image_files import find_images
 from odgcn_cli.detectors.loading import ENVIRONMENT
 from odgcn_cli.detectors.settings import View
@@ -46,6 +47,7 @@ from odgcn_cli.report.budget import table
 from odgcn_cli.structures import Detections
 
 COLUMNS = ("Run", "Images", "AP before", "Gain", "Gain that `train` prints", "Views")
+MANY = 1_000
 YOLOV8N = "models/yolov8n.pt"
 
 
@@ -73,34 +75,38 @@ def relative_times(contenders: list[Callable[[Any], Any]], frames: list[Any]) ->
 def held_out(
     options: Any, name: str, spec: Path | str, gt: Path, images: Path | None, few: int = 0, **more: Any
 ) -> tuple[odgcn.Refiner, Summary]:
-    """Each third of the images, by a model of the others; or all but the first `few`, by a model of those."""
+    """With `few`, a model of that many images is scored on the others."""
     truth = with_groups(read_ground_truth(gt, "val"), None)
-    images, groups, everything = (
-        images or truth.images.folder,
-        truth.images.groups,
-        np.arange(len(truth.images)),
-    )
-    parts = [everything >= few] if few else [groups % 3 == k for k in range(3)]
-    results, printed, chosen = [], [], []
-    for part in parts:
-        seen = write(options.scratch / "seen.json", coco_labels(truth.only_images(everything[~part])))
-        training = odgcn.train(spec, gt=seen, images=images, **{"pixels": False} | more)
-        result = odgcn.detect(images=images, gt=truth.only_images(everything[part]), model=training.refiner)
-        rows = (result.unrefined, result.detections)
-        results.append([replace(each.bare(), image=everything[part][each.image]) for each in rows])
-        printed.append(100 * training.summary.gain.AP)
-        chosen.append(" + ".join(training.summary.budget.chosen) or "none")
-    scored = everything[np.any(parts, axis=0)]
-    sides = [Detections.join(side) for side in zip(*results, strict=True)]
+    images, every, trainings = images or truth.images.folder, np.arange(len(truth.images)), []
+
+    def train(seen: np.ndarray) -> odgcn.Training:
+        labels = write(options.scratch / "seen.json", coco_labels(truth.only_images(every[seen])))
+        trainings.append(odgcn.train(spec, gt=labels, images=images, **{"pixels": False} | more))
+        return trainings[-1]
+
+    def before_and_after(part: np.ndarray) -> list[Detections]:
+        found = odgcn.detect(images=images, gt=truth.only_images(every[part]), model=train(~part).refiner)
+        return [replace(r.bare(), image=every[part][r.image]) for r in (found.unrefined, found.detections)]
+
+    if few:
+        scored, sides = every[few:], before_and_after(every >= few)
+    elif len(every) > MANY:  # its own cross-validation, less the images that chose the views
+        sides = [side.scored.detections for side in train(every >= 0).summary.sides]
+        scored = np.setdiff1d(every, trial_images(sides[0], seed=0))
+    else:  # too few would be left, so each third gets a model, and views, from the other two
+        thirds = [before_and_after(truth.images.groups % 3 == k) for k in range(3)]
+        scored, sides = every, list(map(Detections.join, zip(*thirds, strict=True)))
+    sides = [side[np.isin(side.image, scored)] for side in sides]
     sides = [replace(side, image=np.searchsorted(scored, side.image), image_sizes=None) for side in sides]
-    summary = summarize(truth.only_images(scored), *sides)
-    views = "; ".join(dict.fromkeys(chosen))
-    line(name, summary.images, f"{100 * summary.before.AP:.2f}", gain_of(summary), np.mean(printed), views)
-    for row in table(training.summary.budget).rows:
+    summary, last = summarize(truth.only_images(scored), *sides), trainings[-1]
+    printed = np.mean([100 * each.summary.gain.AP for each in trainings])
+    views = dict.fromkeys(" + ".join(each.summary.budget.chosen) or "none" for each in trainings)
+    line(name, summary.images, f"{100 * summary.before.AP:.2f}", gain_of(summary), printed, "; ".join(views))
+    for row in table(last.summary.budget).rows:
         print("<!--", *row, "-->", sep="  ", flush=True)
     if options.keep:
-        training.refiner.save(options.keep / f"{name}.odgcn")
-    return training.refiner, summary
+        last.refiner.save(options.keep / f"{name}.odgcn")
+    return last.refiner, summary
 
 
 def gain_of(summary: Summary) -> str:
@@ -208,6 +214,21 @@ def tiles(options: Any) -> None:
         line(f"SAHI, floor {floor}", len(truth["images"]), f"{before:.2f}", gain, "", f"time {spent:.2f}")
 
 
+def times(options: Any) -> None:
+    """Of the YOLO models that --keep has, so that they can be timed alone on a quiet machine."""
+    steel_labels = options.data / "field/steel/data.yaml"
+    for path in sorted(options.keep.glob("*.odgcn")):
+        refiner = odgcn.load(path)
+        if refiner.detector.family == "ultralytics":
+            labels = (
+                part_of_coco(options, None)
+                if refiner.detector.spec.endswith(YOLOV8N)
+                else (steel_labels, None)
+            )
+            line(path.stem)
+            time_yolo(refiner, Path(refiner.detector.spec), frames_of(*labels, options.frames))
+
+
 def other(options: Any) -> None:
     from odgcn_cli.api.live import LiveRefiner
     from odgcn_cli.detectors.batches import detect_picture
@@ -226,9 +247,9 @@ def other(options: Any) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (coco, augment, few, pixels, steel, tiles, other)}
+    parts = {part.__name__: part for part in (coco, augment, few, pixels, steel, tiles, other, times)}
     parser = arguments(__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
+    parser.add_argument("parts", nargs="*", default=list(parts)[:-1], help=", ".join(parts))
     parser.add_argument("--budgets", type=float, nargs="+")
     parser.add_argument("--frames", type=int, default=30, help="to time")
     parser.add_argument("--count", type=int, help="of COCO's images")

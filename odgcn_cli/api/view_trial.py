@@ -26,7 +26,7 @@ from odgcn_cli.refiner.features.priors import Priors
 from odgcn_cli.refiner.stage import Context, TrainSet
 from odgcn_cli.refiner.stages.fuse import Fuse
 from odgcn_cli.refiner.stages.nms import survivors
-from odgcn_cli.structures import Detections
+from odgcn_cli.structures import Detections, Ints
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class ViewTrial:
         """`plain` has the detector's own rows on all the images. `reserved` is the backbone's cost."""
         self.labelled, self.budget, self.reserved, self.seed = labelled, budget, reserved, seed
         truth, read = labelled.truth, np.unique(plain.image)
-        self.images = np.random.default_rng(seed).permutation(read)[:TRIAL_IMAGES]
+        self.images = trial_images(plain, seed)
         self.truth = truth[np.isin(truth.image, self.images)]
         self.rows = {PLAIN: self._on_trial(plain)}
         graph = graph_for("cooccurrence", self.truth, {})
@@ -112,6 +112,10 @@ class ViewTrial:
             stage = Fuse.fit(TrainSet(truth, rows[~held], self.context, seed=self.seed), sources=len(sources))
             parts.append(stage.merge(rows[held]))
         return Scored.of(self.truth, Detections.join(parts))
+
+
+def trial_images(plain: Detections, seed: int) -> Ints:
+    return np.random.default_rng(seed).permutation(np.unique(plain.image))[:TRIAL_IMAGES]
 
 
 def pooled_ap(scored: Scored) -> float:

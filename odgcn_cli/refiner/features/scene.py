@@ -44,10 +44,14 @@ class Scene:
         self.sides = np.maximum(detections.xywh[:, 2:], 1e-3 * self.extent)  # (N, 2) never zero
         self.shape = shape_of(detections.xywh, self.sides)  # (N, 3)
         self.log_odds = logit(detections.score)
+        self._neighbours: Neighbours | None = None
 
-    @cached_property
+    @property
     def neighbours(self) -> Neighbours:
-        return compare_rows(self.detections, self.starts, self.sides, self.shape)
+        # Python 3.11's cached_property has one lock for all instances, so the folds would take turns here.
+        if self._neighbours is None:
+            self._neighbours = compare_rows(self.detections, self.starts, self.sides, self.shape)
+        return self._neighbours
 
     @cached_property
     def gaps(self) -> Floats:

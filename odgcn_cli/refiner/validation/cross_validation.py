@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from odgcn_cli.refiner.pixels.source import Pixels
 
 MOST_REPEATS, REPEATED_IMAGES = 4, 2_000  # a set is dealt as often as it fits into that many images
+FUSION_REPEATS = 2  # its fits are slower, and its gain is large beside what the dealing changes
 MOST_ROWS = 400_000  # that one chain is fitted on; the stages sample from fewer still
 IDLE_GAIN, IDLE_GROUPS = 0.0001, 1_000  # of AP; with that many images, so small a gain can be told from noise
 HIDDEN = 6  # one training image in this many hides its optional columns, so that frames without them work
@@ -65,7 +66,8 @@ class CrossValidator:
 
     def run(self, repeats: int | None = None) -> Validation:
         groups, seed = self.truth.images.groups, self.seed
-        repeats = repeats or int(np.clip(REPEATED_IMAGES // (groups.max() + 1), 1, MOST_REPEATS))
+        most = FUSION_REPEATS if self.detections.source.any() else MOST_REPEATS
+        repeats = repeats or int(np.clip(REPEATED_IMAGES // (groups.max() + 1), 1, most))
         repeats = min(repeats, max(MOST_ROWS // len(self.detections), 1))
         folds = [assign_folds(groups, self.detections, seed * MOST_REPEATS + n) for n in range(repeats)]
         weights, baseline = resample(groups, seed=seed), self.detections.of_source(self.main_source)

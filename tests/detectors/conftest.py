@@ -1,4 +1,8 @@
 import json
+import os
+import socket
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -39,6 +43,27 @@ def refused(cli, tmp_path):
         outcome = cli("detect", *arguments, "-o", tmp_path / "refused.json")
         assert outcome.status == 2 and not (tmp_path / "refused.json").exists()
         return outcome.err.splitlines()[-1]
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def torchrun():
+    """Run a job, which must succeed, in two CPU processes on the loopback interface."""
+
+    def run(*job):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+        outcome = subprocess.run(
+            [sys.executable, *launcher, f"--master-port={port}", *job, "--device=cpu"],
+            env=os.environ | {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)},
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert outcome.returncode == 0, outcome.stderr
+        return outcome
 
     return run
 

@@ -1,7 +1,5 @@
 import gzip
 import json
-import os
-import socket
 import subprocess
 import sys
 
@@ -268,21 +266,10 @@ main()
 """
 
 
-def test_two_processes_detect_every_image_once(tiny, pictures, tmp_path, detect):
+def test_two_processes_detect_every_image_once(tiny, pictures, tmp_path, detect, torchrun):
     (pictures / "35.png").write_text("broken")  # the second process's; it also makes the shares uneven
     (tmp_path / "worker.py").write_text(WORKER)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = str(free.getsockname()[1])
-    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    job = [tmp_path / "worker.py", "detect", tiny, pictures, "--device=cpu", "-o", tmp_path / "shared.json"]
-    outcome = subprocess.run(
-        [sys.executable, *torchrun, f"--master-port={port}", *job],
-        env=os.environ | {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)},
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
-    assert outcome.returncode == 0, outcome.stderr
+    outcome = torchrun(tmp_path / "worker.py", "detect", tiny, pictures, "-o", tmp_path / "shared.json")
     opened = [line.split() for line in outcome.stdout.splitlines() if line.endswith(".png")]
     assert sorted(name for _, name in opened) == sorted(path.name for path in pictures.iterdir())
     assert sorted(rank for rank, _ in opened) == list("0000111")

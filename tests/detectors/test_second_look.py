@@ -1,4 +1,5 @@
 import json
+import logging
 from functools import partial
 
 import cv2
@@ -14,11 +15,12 @@ from ultralytics.trackers.track import TRACKER_MAP
 from ultralytics.utils import ROOT
 
 import odgcn_cli as odgcn
-from odgcn_cli.api.budget import Option
+from odgcn_cli.api.budget import Option, candidates
 from odgcn_cli.commands.presenting import present
 from odgcn_cli.detectors.adapters.ultralytics import UltralyticsDetector
+from odgcn_cli.detectors.loading import load_detector
 from odgcn_cli.detectors.settings import View
-from tests.models import NAMES, picture
+from tests.models import NAMES, picture, tiny_backbone
 
 FEW = odgcn.Overrides(max_boxes=8)
 
@@ -39,11 +41,11 @@ def labelled(folder, detector, overrides, count):
     return folder / "data.yaml"
 
 
-def with_a_view(detector, gt, overrides):
+def with_a_view(detector, gt, overrides, size=64):
     """Random weights gain nothing from a view, so the trial is made to take one."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("odgcn_cli.api.budget.LEAST_GAIN", -1)
-        patch.setattr("odgcn_cli.api.view_trial.candidates", lambda *_: [Option(View("mirrored", 64), 0.5)])
+        patch.setattr("odgcn_cli.api.view_trial.candidates", lambda *_: [Option(View("mirrored", size), 0.5)])
         patch.setattr("odgcn_cli.api.view_trial.frontier", list)
         return odgcn.train(detector, gt=gt, budget=3, detector=overrides, method="odgcn")
 
@@ -161,6 +163,37 @@ def test_an_attached_torchvision_model_gives_what_detect_writes(tmp_path, enlive
     with torch.no_grad():
         [output] = refiner.attach(model)([to_tensor(Image.open(path))])
     assert_same(odgcn.detect(images=path, model=refiner).detections, output["boxes"], output["scores"])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_export_of_a_fixed_size_is_mirrored_and_attached(tiny, data):
+    exported, path = YOLO(tiny).export(format="torchscript", imgsz=96), data.parent / "images/3.png"
+    offered = candidates(load_detector(exported, FEW, torch.device("cpu")), np.array([[96, 64]]))
+    assert list(map(str, offered)) == ["mirrored", "upside down"]
+    refiner = with_a_view(exported, data, FEW, size=None).refiner
+    assert [str(source.view) for source in refiner.sources[1:]] == ["mirrored"]
+    boxes = refiner.attach(YOLO(exported)).predict(path, conf=0)[0].boxes
+    assert_same(odgcn.detect(images=path, model=refiner).detections, boxes.xyxy, boxes.conf)
+
+
+def test_two_processes_share_the_views(data, training, tmp_path, detect, torchrun):
+    training.refiner.save(tmp_path / "m")
+    job = ("detect", data.parent / "images", "--model", tmp_path / "m")
+    torchrun("-m", "odgcn_cli", *job, "-o", tmp_path / "shared.json")
+    shared, alone = json.loads((tmp_path / "shared.json").read_text()), detect(*job[1:])
+    assert len({row["image_id"] for row in shared}) == 12
+    for key in ("image_id", "category_id", "score", "bbox"):
+        np.testing.assert_allclose([row[key] for row in shared], [row[key] for row in alone], 1e-3, 1e-3)
+
+
+def test_the_backbone_takes_its_share_of_a_budget(tiny, data, tmp_path, caplog):
+    backbone = tiny_backbone(tmp_path / "backbone", 0)
+    train = partial(odgcn.train, tiny, gt=data, detector=FEW, backbone=backbone, budget=1.5, device="cpu")
+    with pytest.raises(odgcn.InputError, match=r"Give --budget \d+ or more"):
+        train(pixels=True)
+    with caplog.at_level(logging.INFO, "odgcn_cli"):
+        assert not train(images=data.parent / "images").refiner.needs_images
+    assert "goes to views" in caplog.text
 
 
 def test_a_budget_needs_a_live_detector(data):

@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
+from odgcn_cli.api.backbone_budget import affordable, operations, sides_up_to
 from odgcn_cli.detectors.settings import DetectorSettings
 from odgcn_cli.refiner.pixels import attention, source
 from odgcn_cli.refiner.pixels.packing import pack, unpack
@@ -67,6 +68,21 @@ def test_the_size_follows_the_images_the_objects_and_the_detector(image, box, de
     )
     settings = [each and DetectorSettings(family=each[0], spec="", size=each[1]) for each in detectors]
     assert choose_side(truth, settings) == side
+
+
+@pytest.mark.parametrize(
+    ("budget", "asked", "side"),
+    [(20, False, 644), (11, False, 532), (6, False, None), (6, True, 308), (2.3, True, 224)],
+)
+def test_the_backbone_is_as_large_as_the_budget_affords(budget, asked, side):
+    assert affordable(lambda side: 10 * (side / 644) ** 2, sides_up_to(644), budget, asked) == side
+
+
+def test_attention_counts_among_the_operations():
+    tokens = torch.zeros(1, 2, 10, 8)
+    assert operations(lambda: scaled_dot_product_attention(tokens, tokens, tokens)) == 2 * (
+        2 * 2 * 10 * 10 * 8
+    )
 
 
 @pytest.mark.parametrize(("images", "lines"), [(30, 0), (1209, 1)])

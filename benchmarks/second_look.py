@@ -33,7 +33,7 @@ from benchmarks.data import (
     read,
     write,
 )
-from odgcn_cli.api.budget import Option
+from odgcn_cli.api.budget import candidates
 from odgcn_cli.api.labelled import Labelled
 from odgcn_cli.api.view_trial import trial_images
 from odgcn_cli.detectors.image_files import find_images
@@ -85,8 +85,9 @@ def held_out(
         return trainings[-1]
 
     def before_and_after(part: np.ndarray) -> list[Detections]:
-        found = odgcn.detect(images=images, gt=truth.only_images(every[part]), model=train(~part).refiner)
-        return [replace(r.bare(), image=every[part][r.image]) for r in (found.unrefined, found.detections)]
+        labels = write(options.scratch / "unseen.json", coco_labels(truth.only_images(every[part])))
+        sides = odgcn.evaluate_model(train(~part).refiner, gt=labels, images=images).sides
+        return [replace(r.bare(), image=every[part][r.image]) for r in (s.scored.detections for s in sides)]
 
     if few:
         scored, sides = every[few:], before_and_after(every >= few)
@@ -190,7 +191,10 @@ def tiles(options: Any) -> None:
     from ultralytics import YOLO
 
     weights, (gt, images) = options.data / YOLOV8N, part_of_coco(options, 300)
-    with patch("odgcn_cli.api.view_trial.candidates", return_value=[Option(View(tiles=2), 4)]):
+    with patch(
+        "odgcn_cli.api.view_trial.candidates",
+        lambda *given: [o for o in candidates(*given) if o.view.tiles == 2],
+    ):
         summary = yolo_run(options, weights, gt, images, 5, detector=odgcn.Overrides(size=320))
     truth, frames = read(gt), [open_image(path) for path in frames_of(gt, images, options.frames)]
     ids, plain = {each["name"]: each["id"] for each in truth["categories"]}, YOLO(weights)

@@ -15,7 +15,8 @@ from ultralytics.engine.results import Boxes
 
 from odgcn_cli.api.attach import refined_table, with_owners
 from odgcn_cli.api.live import LiveRefiner
-from odgcn_cli.detectors.adapters.ultralytics import UltralyticsDetector, file_digest, fuse_activations
+from odgcn_cli.detectors.adapters.ultralytics import UltralyticsDetector, file_digest
+from odgcn_cli.detectors.adapters.ultralytics_cpu import fuse_activations, to_bfloat16
 from odgcn_cli.detectors.adapters.ultralytics_outputs import (
     check_task,
     predicted_with,
@@ -49,6 +50,8 @@ def _start(refiner: "Refiner", yolo: Any, settings: DetectorSettings, predictor:
         if not predictor.args.compile:
             fuse_activations(predictor.model)  # the predictor has its own copy of the network
         detector = UltralyticsDetector.around(yolo, predictor.model, settings)
+        if settings.view.bfloat16 and detector.has_bfloat16:
+            to_bfloat16(predictor.model.model)
         predictor.refines = LiveRefiner(refiner, [detector])
         wrap_postprocess(predictor, partial(_postprocess, predictor, settings))
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+from msgspec.structs import replace
 
 from odgcn_cli.detectors.settings import MOST_TILES, View
 from odgcn_cli.structures import Floats
@@ -22,6 +23,7 @@ STRIDE = 32
 LARGE = 1.5  # images with this many times the input's side have detail that the detector never sees
 GPU_FIXED_PIXELS = 1_000_000  # on one frame, a GPU mostly waits for its kernels to start
 REFINING_PIXELS = 40_000  # the stages take as long as this many pixels do in the smallest YOLO
+BFLOAT16_TIME = 0.6  # of a pixel, over its time in float32
 SLACK = 0.1  # the share of a budget by which the stages may overrun it
 LEAST_GAIN = 0.0005  # that an option must add when merely fused; the later stages make more of it
 MOST_OPTIONS = 5
@@ -40,6 +42,7 @@ Plan = frozenset[Option]
 
 
 def cost_of(plan: Plan) -> float:
+    """With the first pass as the plain detector makes it."""
     return 1 + math.fsum(option.cost for option in plan)
 
 
@@ -47,8 +50,15 @@ def in_order(plan: Plan) -> list[Option]:
     return sorted(plan, key=lambda option: (option.cost, str(option)))
 
 
-def pass_pixels(detector: "Detector", side: int) -> int:
-    return side**2 + (detector.fixed_pixels if detector.device.type == "cpu" else GPU_FIXED_PIXELS)
+def pass_pixels(detector: "Detector", side: int, bfloat16: bool = False) -> float:
+    fixed = detector.fixed_pixels if detector.device.type == "cpu" else GPU_FIXED_PIXELS
+    return fixed + side**2 * (BFLOAT16_TIME if bfloat16 else 1)
+
+
+def saving(detector: "Detector") -> float:
+    """What the first pass saves, where it can run in bfloat16."""
+    size = detector.settings.size
+    return 1 - pass_pixels(detector, size, detector.has_bfloat16) / pass_pixels(detector, size) if size else 0
 
 
 def room(detector: "Detector", budget: float) -> float:
@@ -61,20 +71,26 @@ def room(detector: "Detector", budget: float) -> float:
 
 def candidates(detector: "Detector", image_sizes: Floats) -> list[Option]:
     """Every view that suits this detector and these (I, 2) images."""
-    settings, options = detector.settings, [Option(View("mirrored"), 1), Option(View("upside down"), 1)]
-    if not (size := settings.size):
-        return options
+    settings, quick = detector.settings, detector.has_bfloat16
+    size, views = settings.size, [View("mirrored"), View("upside down")]
+    if not size:
+        return [Option(view, 1) for view in views]
     sides = image_sizes.max(axis=1) if settings.family == "ultralytics" else image_sizes.min(axis=1)
     detail = float(np.nanmedian(sides)) / size
     if detector.resizable:
         scales = SCALES + (LARGE_SCALES if detail >= LARGE else ())
         for side in sorted({STRIDE * round(scale * size / STRIDE) for scale in scales} - {0, size}):
-            cost = pass_pixels(detector, side) / pass_pixels(detector, size)
-            options += [Option(View("mirrored", side), cost), Option(View(size=side), cost)]
+            views += [View("mirrored", side), View(size=side)]
     if detail >= LARGE:
         finest = min(math.ceil(detail), MOST_TILES)
-        options += [Option(View(tiles=n), n * n) for n in sorted({2, max(finest // 2, 2), finest})]
-    return options
+        views += [View(tiles=n) for n in sorted({2, max(finest // 2, 2), finest})]
+    return [
+        Option(
+            replace(view, bfloat16=quick),
+            view.tiles**2 * pass_pixels(detector, view.size or size, quick) / pass_pixels(detector, size),
+        )
+        for view in views
+    ]
 
 
 def search(options: Sequence[Option], budget: float, worth: Callable[[Plan], float]) -> dict[Plan, float]:

@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from odgcn_cli.api.detecting import detect
+from odgcn_cli.api.labelled import Labelled
 from odgcn_cli.api.refining import Refiner, load
 from odgcn_cli.detectors.classes import LabelSpace, join_classes, report_join
+from odgcn_cli.detectors.settings import NO_OVERRIDES, PLAIN
 from odgcn_cli.errors import InputError
 from odgcn_cli.evaluation.protocol import with_protocol
 from odgcn_cli.evaluation.summary import Summary, summarize
@@ -52,5 +54,10 @@ def evaluate_model(
         rows = replace(rows.bare(), label=labels.positions(rows.label))
         return rows[np.flatnonzero(rows.label >= 0)]
 
-    sides = map(in_truth, (result.unrefined, result.detections))
-    return summarize(truth, *sides, threshold=threshold, max_dets=max_dets, seed=seed)
+    before, after = map(in_truth, (result.unrefined, result.detections))
+    if (own_settings := refiner.detector) and own_settings.view != PLAIN:  # it started from a quicker pass
+        folder = Path(images) if images else None
+        before = (
+            Labelled(own_settings.spec, truth, folder, NO_OVERRIDES, device, own_settings).rows(PLAIN).bare()
+        )
+    return summarize(truth, before, after, threshold=threshold, max_dets=max_dets, seed=seed)

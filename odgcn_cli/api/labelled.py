@@ -26,7 +26,13 @@ FEW_ON_OBJECTS = 0.05  # of the most confident boxes
 
 class Labelled:
     def __init__(
-        self, spec: str, truth: GroundTruth, images: Path | None, overrides: Overrides, device: str | None
+        self,
+        spec: str,
+        truth: GroundTruth,
+        images: Path | None,
+        overrides: Overrides,
+        device: str | None,
+        stored: DetectorSettings | None = None,
     ) -> None:
         if not len(truth):
             raise InputError("The ground truth has no boxes, so there is nothing to score or to learn from.")
@@ -35,7 +41,8 @@ class Labelled:
         from odgcn_cli.detectors.run import Runner  # this brings torch
 
         classes = FileConvention(truth.classes.ids, truth.classes.names)
-        self.runner = Runner.load(spec, classes, with_room_for(truth, overrides), device=device)
+        overrides = overrides if stored else with_room_for(truth, overrides)
+        self.runner = Runner.load(spec, classes, overrides, stored, device)
 
     def rows(self, view: View, only: Ints | None = None) -> Detections:
         """On all the images, or `only` some. They are cached, so a stopped run resumes."""

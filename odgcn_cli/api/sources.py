@@ -17,6 +17,7 @@ from odgcn_cli.alignment.stated import Stated
 from odgcn_cli.api.drift import percentiles, usual_distance
 from odgcn_cli.api.labelled import Labelled
 from odgcn_cli.detectors import DetectorSettings, Overrides, is_detector
+from odgcn_cli.detectors.settings import PLAIN
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats.detections.reader import read_detections
 from odgcn_cli.formats.ground_truth.reader import read_ground_truth
@@ -102,7 +103,8 @@ def run_views(
     if len(np.unique(plain.aligned.detections.image)) < FOLDS or not truth.class_counts().any():
         return [plain], None  # training will say what is wrong
     trial = ViewTrial(labelled, plain.aligned.detections, budget, reserved, seed)
-    return [plain, *(Input(f"{name}, {view}", *labelled.aligned(view)) for view in trial.views)], trial
+    first = Input(name, *labelled.aligned(trial.first)) if trial.views and trial.first != PLAIN else plain
+    return [first, *(Input(f"{name}, {view}", *labelled.aligned(view)) for view in trial.views)], trial
 
 
 def stacked(inputs: Sequence[Input]) -> Detections:

@@ -153,12 +153,13 @@ def train(
         if len(inputs) > 1
     ]
     main = 0 if one_detector else int(np.argmax([ap for _, ap in alone] or [0]))
-    validator = CrossValidator(own_truth, rows, steps, known, seed=seed, main_source=main)
+    baseline = trial.plain if trial else given.of_source(main)
+    plain = classes.select(baseline) if trial else None
+    validator = CrossValidator(own_truth, rows, steps, known, seed=seed, main_source=main, plain=plain)
     with looking.attached(validator, inputs) if looking else nullcontext(validator) as ready:
         fitted = fit_model(ready, classes, pipeline, alone)
 
-    baseline = given.of_source(main)
-    sides = map(first.in_pixels, (baseline, classes.restore(fitted.held_out, baseline)))
+    sides = map(first.in_pixels, (baseline, classes.restore(fitted.held_out, given.of_source(main))))
     summary = summarize(truth, *sides, validated=fitted.validated, threshold=threshold, seed=seed)
     looks = any(stage.needs_pixels for chain in fitted.model.chains for stage in chain.stages)
     stored = _stored(fitted.model, inputs, summary, looking.spec if looking and looks else None)

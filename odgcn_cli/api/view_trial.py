@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from PIL.Image import Image
 
-from odgcn_cli.api.budget import Plan, candidates, cost_of, frontier, in_order, room, search
+from odgcn_cli.api.budget import Plan, candidates, cost_of, frontier, in_order, room, saving, search
 from odgcn_cli.api.labelled import Labelled
 from odgcn_cli.api.live import LiveRefiner
 from odgcn_cli.api.refining import Refiner
 from odgcn_cli.detectors.batches import detect_picture
-from odgcn_cli.detectors.settings import PLAIN, View
+from odgcn_cli.detectors.settings import PLAIN, QUICK_PLAIN, View
 from odgcn_cli.detectors.views import viewed
 from odgcn_cli.evaluation.budget import Budget, Choice
 from odgcn_cli.evaluation.operating import Curve
@@ -41,6 +41,7 @@ class ViewTrial:
     ) -> None:
         """`plain` has the detector's own rows on all the images. `reserved` is the backbone's cost."""
         self.labelled, self.budget, self.reserved, self.seed = labelled, budget, reserved, seed
+        self.plain = plain
         truth, read = labelled.truth, np.unique(plain.image)
         self.images = trial_images(plain, seed)
         self.truth = truth[np.isin(truth.image, self.images)]
@@ -48,8 +49,11 @@ class ViewTrial:
         graph = graph_for("cooccurrence", self.truth, {})
         assert graph is not None and plain.image_sizes is not None
         self.context = Context(Priors.fit(self.truth, graph.weights))
-        options = candidates(labelled.runner.detector, plain.image_sizes[read])
-        most = room(labelled.runner.detector, budget) - reserved
+        detector = labelled.runner.detector
+        self.saving = saving(detector)
+        self.first = QUICK_PLAIN if self.saving else PLAIN
+        options = candidates(detector, plain.image_sizes[read])
+        most = room(detector, budget) + self.saving - reserved
         if not reserved and most < 1 + min(option.cost for option in options):
             log.warning(f"--budget {budget:g} is too small for any second look by this detector.")
         self.plans = frontier(search(options, most, lambda plan: pooled_ap(self._fused(plan))))
@@ -58,12 +62,15 @@ class ViewTrial:
     def views(self) -> list[View]:
         return [option.view for option in in_order(self.plans[-1])]
 
+    def cost(self, plan: Plan) -> float:
+        return cost_of(plan) - self.saving if plan else 1
+
     def figures(self, refiner: Refiner, held_out: Detections) -> Budget:
         """What the views, the model that was then fitted, and the usual alternatives gain and take."""
         detector, plain = self.labelled.runner.detector, self.rows[PLAIN]
         before, objects = Scored.of(self.truth, plain), self.truth.class_counts().sum()
         pictures = [open_image(p) for i in self.images[:TIMED_IMAGES] if (p := self.labelled.files.paths[i])]
-        shown = {option.view for plan in self.plans for option in plan} | {PLAIN}
+        shown = {option.view for plan in self.plans for option in plan} | {PLAIN, self.first}
         shown |= {AUGMENT} if detector.can_augment else set()
         timed = partial(_seconds, pictures=pictures, on_cpu=detector.device.type == "cpu")
         seconds = {view: timed(partial(detect_picture, viewed(detector, view))) for view in shown}
@@ -85,11 +92,11 @@ class ViewTrial:
             choices.append(choice(str(AUGMENT), "alternative", seconds[AUGMENT], augmented))
         for plan in self.plans[1:]:
             name = " + ".join(map(str, in_order(plan)))
-            spent = seconds[PLAIN] + sum(seconds[option.view] for option in plan)
-            choices.append(choice(f"Fused: {name}", "views", spent, self._fused(plan), cost_of(plan)))
+            spent = seconds[self.first] + sum(seconds[option.view] for option in plan)
+            choices.append(choice(f"Fused: {name}", "views", spent, self._fused(plan), self.cost(plan)))
         spent = timed(LiveRefiner(refiner, [detector]))
         after = Scored.of(self.truth, self._on_trial(held_out))
-        chosen, cost = list(map(str, self.views)), cost_of(self.plans[-1])
+        chosen, cost = list(map(str, self.views)), self.cost(self.plans[-1])
         if backbone := refiner.stored.backbone:
             chosen, cost = [*chosen, f"the backbone at {backbone.side}"], cost + self.reserved
         choices.append(choice("The model", "model", spent, after, cost))
@@ -105,7 +112,7 @@ class ViewTrial:
 
     def _fused(self, plan: Plan) -> Scored:
         """Each half of the images, fused as the other half taught."""
-        sources = [self.rows[PLAIN], *(self._rows(option.view) for option in in_order(plan))]
+        sources = [self._rows(self.first), *(self._rows(option.view) for option in in_order(plan))]
         rows, parts = ranked(Detections.stack(sources)), []
         for half in (self.images[::2], self.images[1::2]):
             held, truth = np.isin(rows.image, half), self.truth[~np.isin(self.truth.image, half)]

@@ -4,8 +4,10 @@ N: boxes kept. A: all the boxes that the network scored. C: labels. K: class sco
 """
 
 import hashlib
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cache
 from typing import Self
 
 import msgspec
@@ -18,6 +20,8 @@ from odgcn_cli.detectors.byproducts import STORED, WIDTH
 from odgcn_cli.detectors.settings import LEAST_CLASS_SCORE, TOP_CLASSES, DetectorSettings
 from odgcn_cli.errors import InputError
 from odgcn_cli.structures import Floats, Id, Ints
+
+log = logging.getLogger(__name__)
 
 Size = tuple[int, int]  # width and height
 
@@ -79,6 +83,7 @@ class Detector(ABC):
     device: torch.device
     resizable = False
     can_augment = False
+    has_bfloat16 = False
     fixed_pixels = 60_000  # on a CPU, a pass costs as much as its input's pixels and this many more
 
     def resized(self, size: int) -> Self:
@@ -92,6 +97,12 @@ class Detector(ABC):
         """With its library's own test-time augmentation, if it `can_augment`."""
         raise NotImplementedError
 
+    def in_bfloat16(self) -> Self:
+        """The same network, and quicker if it `has_bfloat16`. Else the boxes are as good, and come later."""
+        if self.device.type == "cpu":
+            _say_slower()
+        return self
+
     @property
     def class_ids(self) -> Sequence[Id]:
         """The id to write for each of `settings.class_names`, unless ground truth or a model has others."""
@@ -104,6 +115,14 @@ class Detector(ABC):
     @abstractmethod
     def detect(self, batch: Tensor, sizes: Sequence[Size]) -> list[ImageDetections]:
         """Run on stacked inputs, which had these sizes as images."""
+
+
+@cache
+def _say_slower() -> None:
+    log.warning(
+        "The model's views were budgeted in bfloat16, which this CPU or export lacks, so they take up to "
+        "twice their share of the time. Train on this machine to keep to the budget."
+    )
 
 
 def top_classes(class_scores: Tensor) -> tuple[Tensor, Tensor]:

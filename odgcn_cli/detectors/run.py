@@ -19,7 +19,15 @@ from odgcn_cli.detectors.image_files import ImageFiles
 from odgcn_cli.detectors.interface import GPU_BATCH, Detector, ImageDetections
 from odgcn_cli.detectors.journal import Journal, open_journal, stamp
 from odgcn_cli.detectors.loading import load_detector
-from odgcn_cli.detectors.settings import NO_OVERRIDES, PLAIN, TOP_CLASSES, DetectorSettings, Overrides, View
+from odgcn_cli.detectors.settings import (
+    NO_OVERRIDES,
+    PLAIN,
+    QUICK_PLAIN,
+    TOP_CLASSES,
+    DetectorSettings,
+    Overrides,
+    View,
+)
 from odgcn_cli.detectors.views import viewed
 from odgcn_cli.errors import InputError
 from odgcn_cli.formats.detections.file_convention import FileConvention
@@ -59,7 +67,7 @@ class DetectorRun:
             chunk = Detections.join(parts or [Detections.of([], [], [], [], *np.empty((2, 0, TOP_CLASSES)))])
             boxes += int(np.count_nonzero(chunk.label >= 0))
             yield replace(chunk, row=np.arange(len(chunk)), image_sizes=self.images.sizes)
-        if self.settings.view != PLAIN:
+        if self.settings.view not in (PLAIN, QUICK_PLAIN):
             return
         real, labelled = self.images.sizes, self.files.images.sizes
         if len(resized := np.flatnonzero((abs(real - labelled) > 1).any(axis=1))):

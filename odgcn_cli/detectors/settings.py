@@ -54,14 +54,15 @@ class View(msgspec.Struct, frozen=True):
     size: int | None = None  # in place of the detector's own
     tiles: Annotated[int, msgspec.Meta(ge=1, le=MOST_TILES)] = 1  # across, and as many down
     augment: bool = False  # Ultralytics' own test-time augmentation, to compare with
+    bfloat16: bool = False  # where the hardware has it
 
     def __str__(self) -> str:
         tiles = self.tiles > 1 and f"{self.tiles} x {self.tiles} tiles"
         words = (self.flip, tiles, self.size and f"at {self.size}", self.augment and "augment=True")
-        return " ".join(word for word in words if word) or "plain"
+        return " ".join(word for word in words if word) or "plain" + ", in bfloat16" * self.bfloat16
 
 
-PLAIN = View()
+PLAIN, QUICK_PLAIN = View(), View(bfloat16=True)
 
 
 class DetectorSettings(msgspec.Struct, frozen=True, kw_only=True):

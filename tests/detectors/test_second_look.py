@@ -15,11 +15,10 @@ from ultralytics.trackers.track import TRACKER_MAP
 from ultralytics.utils import ROOT
 
 import odgcn_cli as odgcn
-from odgcn_cli.api.budget import Option, candidates
+from odgcn_cli.api.budget import candidates
 from odgcn_cli.commands.presenting import present
 from odgcn_cli.detectors.adapters.ultralytics import UltralyticsDetector
 from odgcn_cli.detectors.loading import load_detector
-from odgcn_cli.detectors.settings import View
 from tests.models import NAMES, picture, tiny_backbone
 
 FEW = odgcn.Overrides(max_boxes=8)
@@ -41,11 +40,14 @@ def labelled(folder, detector, overrides, count):
     return folder / "data.yaml"
 
 
-def with_a_view(detector, gt, overrides, size=64):
+def with_a_view(detector, gt, overrides, view="mirrored at 64"):
     """Random weights gain nothing from a view, so the trial is made to take one."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("odgcn_cli.api.budget.LEAST_GAIN", -1)
-        patch.setattr("odgcn_cli.api.view_trial.candidates", lambda *_: [Option(View("mirrored", size), 0.5)])
+        patch.setattr(
+            "odgcn_cli.api.view_trial.candidates",
+            lambda *given: [o for o in candidates(*given) if str(o) == view],
+        )
         patch.setattr("odgcn_cli.api.view_trial.frontier", list)
         return odgcn.train(detector, gt=gt, budget=3, detector=overrides, method="odgcn")
 
@@ -170,7 +172,7 @@ def test_an_export_of_a_fixed_size_is_mirrored_and_attached(tiny, data):
     exported, path = YOLO(tiny).export(format="torchscript", imgsz=96), data.parent / "images/3.png"
     offered = candidates(load_detector(exported, FEW, torch.device("cpu")), np.array([[96, 64]]))
     assert list(map(str, offered)) == ["mirrored", "upside down"]
-    refiner = with_a_view(exported, data, FEW, size=None).refiner
+    refiner = with_a_view(exported, data, FEW, "mirrored").refiner
     assert [str(source.view) for source in refiner.sources[1:]] == ["mirrored"]
     boxes = refiner.attach(YOLO(exported)).predict(path, conf=0)[0].boxes
     assert_same(odgcn.detect(images=path, model=refiner).detections, boxes.xyxy, boxes.conf)
@@ -194,6 +196,14 @@ def test_the_backbone_takes_its_share_of_a_budget(tiny, data, tmp_path, caplog):
     with caplog.at_level(logging.INFO, "odgcn_cli"):
         assert not train(images=data.parent / "images").refiner.needs_images
     assert "goes to views" in caplog.text
+
+
+def test_a_cpu_without_bfloat16_still_runs_the_views(data, training, monkeypatch, caplog):
+    if not training.refiner.detector.view.bfloat16:
+        pytest.skip("this CPU has no bfloat16")
+    monkeypatch.setattr("odgcn_cli.detectors.adapters.ultralytics.suits_bfloat16", lambda _: False)
+    assert len(odgcn.detect(images=data.parent / "images/3.png", model=training.refiner).detections) > 0
+    assert caplog.text.count("budgeted in bfloat16") == 1
 
 
 def test_a_budget_needs_a_live_detector(data):

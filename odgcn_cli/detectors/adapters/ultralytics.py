@@ -2,9 +2,9 @@
 
 import hashlib
 import logging
-import platform
-from collections.abc import Callable, Sequence
-from copy import copy
+from collections.abc import Sequence
+from copy import copy, deepcopy
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,14 +12,14 @@ import numpy as np
 import torch
 import torchvision  # noqa: F401  (Ultralytics uses its compiled NMS only if it is already imported)
 from PIL.Image import Image
-from torch import Tensor, nn
+from torch import Tensor
 from ultralytics import YOLO
 from ultralytics.models.rtdetr import RTDETRPredictor
 from ultralytics.models.yolo.detect import DetectionPredictor
-from ultralytics.nn.modules import Conv
 from ultralytics.utils.checks import check_imgsz
 from ultralytics.utils.downloads import GITHUB_ASSETS_NAMES
 
+from odgcn_cli.detectors.adapters.ultralytics_cpu import fuse_activations, suits_bfloat16, to_bfloat16
 from odgcn_cli.detectors.adapters.ultralytics_outputs import check_task, first_tensor, read_outputs
 from odgcn_cli.detectors.interface import Detector, ImageDetections, Size
 from odgcn_cli.detectors.settings import DetectorSettings, Overrides
@@ -70,7 +70,8 @@ class UltralyticsDetector(Detector):
         size = model.imgsz if fixed else predictor.args.imgsz
         predictor.imgsz = check_imgsz(size, stride=model.stride, min_dim=2)
         predictor.batch = ([""],)  # the paths that `postprocess` copies into its results
-        self.resizable, self._options = not fixed, dict[str, bool]()
+        self.resizable, self.has_bfloat16 = not fixed, suits_bfloat16(model)
+        self._network, self._bfloat16_network = model, cache(lambda: to_bfloat16(deepcopy(model.model)))
         self.can_augment = (
             model.format == "pt" and type(model.model).__name__ == "DetectionModel" and not model.end2end
         )
@@ -85,7 +86,14 @@ class UltralyticsDetector(Detector):
 
     def augmented(self) -> Self:
         other = copy(self)
-        other._options = {"augment": True}
+        other._network = partial(self._network, augment=True)
+        return other
+
+    def in_bfloat16(self) -> Self:
+        if not self.has_bfloat16:
+            return super().in_bfloat16()
+        other = copy(self)
+        other._network = self._bfloat16_network()
         return other
 
     def prepare(self, image: Image) -> Tensor:
@@ -98,7 +106,7 @@ class UltralyticsDetector(Detector):
     def detect(self, batch: Tensor, sizes: Sequence[Size]) -> list[ImageDetections]:
         batch = batch.to(self.device).permute(0, 3, 1, 2).contiguous()
         batch = (batch.half() if self.predictor.model.fp16 else batch.float()).div_(255)
-        outputs = self.predictor.model(batch, **self._options)
+        outputs = self._network(batch)
         detections = []
         for index, (width, height) in enumerate(sizes):
             # One image a call: past a time limit, Ultralytics' NMS leaves the rest of a batch empty.
@@ -107,28 +115,6 @@ class UltralyticsDetector(Detector):
             rows, more = result.boxes, read_outputs(self.predictor, outputs, batch, index, result)
             detections.append(ImageDetections.of((width, height), rows.xyxy, rows.conf, rows.cls, *more))
         return detections
-
-
-def fuse_activations(backend: Any) -> None:
-    """Have oneDNN apply SiLU inside each convolution, and lay out its weights once, not on every frame.
-
-    `torch.compile` would do the same, after minutes of compiling.
-    """
-    if backend.format != "pt" or backend.device.type != "cpu" or backend.fp16:
-        return
-    if platform.machine() not in ("x86_64", "AMD64") or not torch.backends.mkldnn.is_available():
-        return
-
-    def fused(conv: nn.Conv2d) -> Callable[[Tensor], Tensor]:
-        geometry, mkldnn = (conv.padding, conv.stride, conv.dilation, conv.groups), torch.ops.mkldnn
-        weight = mkldnn._reorder_convolution_weight(conv.weight, *geometry, [1, conv.in_channels, 32, 32])
-        convolve, rest = mkldnn._convolution_pointwise.default, (conv.bias, *geometry, "swish", [], "")
-        return lambda inputs: convolve(inputs, weight, *rest)
-
-    for block in backend.model.modules():
-        parts = [type(part) for part in block.children()]
-        if type(block) is Conv and parts == [nn.Conv2d, nn.SiLU]:  # with its batch norm already folded in
-            block.forward = fused(block.conv)
 
 
 def _box_predictor(yolo: Any, arguments: dict[str, Any]) -> Any:

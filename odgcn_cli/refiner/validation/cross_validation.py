@@ -63,6 +63,7 @@ class CrossValidator:
     pixels: "Pixels | None" = None
     seed: int = 0
     main_source: int = 0  # the best: gains are measured from it, and scores put on its scale
+    plain: Detections | None = None  # gains are from these, if that source is a quicker stand-in for them
 
     def run(self, repeats: int | None = None) -> Validation:
         groups, seed = self.truth.images.groups, self.seed
@@ -77,7 +78,7 @@ class CrossValidator:
             final.add_done_callback(lambda _: advance(1, ""))
             for fit in (fit for each in fits for fit in each):
                 fit.add_done_callback(lambda _: advance(1, ""))
-            before = Scored.of(self.truth, baseline)
+            before = Scored.of(self.truth, baseline if self.plain is None else self.plain)
 
             def score(n: int) -> Repeat:
                 by_step = list(zip(*(fit.result() for fit in fits[n]), strict=True))

@@ -1,0 +1,60 @@
+"""Quicker convolutions for Ultralytics' networks on x86 CPUs, through oneDNN."""
+
+import platform
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from ultralytics.nn.modules import Conv
+
+from hkrm.precision import fastest_dtype
+
+# The others multiply features by text or by queries, which wants one type on both sides.
+CONVOLUTIONAL = ("DetectionModel", "SegmentationModel", "PoseModel")
+
+
+def fuse_activations(backend: Any) -> None:
+    """Have oneDNN apply SiLU inside each convolution, and lay out its weights once, not on every frame.
+
+    `torch.compile` would do the same, after minutes of compiling.
+    """
+    for block in filter(_is_fusable, backend.model.modules()) if _has_onednn(backend) else ():
+        block.forward = _fused(block.conv, torch.float32)
+
+
+def suits_bfloat16(backend: Any) -> bool:
+    native = _has_onednn(backend) and fastest_dtype(backend.device) == torch.bfloat16
+    return native and type(backend.model).__name__ in CONVOLUTIONAL
+
+
+def to_bfloat16(network: Any) -> nn.Module:
+    """In place. Only the fused blocks change type, so the last layers and the boxes keep their precision."""
+    for layer in network.modules():
+        if _is_fusable(layer):
+            layer.forward = _fused(layer.conv, torch.bfloat16)
+        elif isinstance(getattr(layer, "weight", None), Tensor):
+            layer.register_forward_pre_hook(lambda _, inputs: inputs[0].float())
+    # Trackers read the head's inputs into NumPy, which has no bfloat16.
+    network.model[-1].register_forward_pre_hook(lambda _, inputs: [each.float() for each in inputs[0]])
+    return network
+
+
+def _has_onednn(backend: Any) -> bool:
+    if backend.format != "pt" or backend.device.type != "cpu" or backend.fp16:
+        return False
+    return platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
+
+
+def _is_fusable(block: Any) -> bool:
+    """A convolution and its SiLU, with the batch norm between them already folded in."""
+    return type(block) is Conv and [type(part) for part in block.children()] == [nn.Conv2d, nn.SiLU]
+
+
+def _fused(conv: Any, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
+    geometry, mkldnn = (conv.padding, conv.stride, conv.dilation, conv.groups), torch.ops.mkldnn
+    weight = mkldnn._reorder_convolution_weight(
+        conv.weight.to(dtype), *geometry, [1, conv.in_channels, 32, 32]
+    )
+    convolve, rest = mkldnn._convolution_pointwise.default, (conv.bias, *geometry, "swish", [], "")
+    return lambda inputs: convolve(inputs if inputs.dtype == dtype else inputs.to(dtype), weight, *rest)

@@ -59,7 +59,7 @@ from odgcn_cli.structures.boxes import xywh_to_xyxy
 NAMES = ("yolo11n", "frcnn-inception-v2", "ssd-resnet50-fpn", "ssd-mobilenet-v1", "retinanet-r50")
 SIZES = (300, 800, 1900)
 DETECTED, LABELLED = 300, 1600  # the first images by id; all the others are scored
-SIDES, SUBSET = (644, 504, 448, 322), 800
+SIDES, SUBSET, SUBSET_SIDE = (644, 448, 322), 800, 448
 BACKBONES = (DEFAULT_BACKBONE, "timm/vit_base_patch14_dinov2.lvd142m")
 TUNINGS = {  # of the head with all its modules
     "twice as wide": (networks, {"NARROW": 2 * networks.NARROW}),
@@ -163,9 +163,9 @@ def first_images(data: Path, count: int) -> tuple[Rows, Truth]:
 
 
 def backbones(data: Path, folder: Path) -> None:
-    header("Backbone", f"Gain on the first {SUBSET} images")
+    header("Backbone", f"Gain on the first {SUBSET} images, at size {SUBSET_SIDE}")
     for n, name in enumerate(BACKBONES):
-        flags = ("--images", data / "coco/images", "--backbone", name)
+        flags = ("--images", data / "coco/images", "--backbone", name, "--backbone-size", SUBSET_SIDE)
         line(name, interval(train(folder / f"backbone-{n}", *first_images(data, SUBSET), *flags)))
 
 
@@ -177,7 +177,7 @@ def times(data: Path, folder: Path) -> None:
         train(folder / f"timed-{n}", rows, truth, *flags)
         stored = load(folder / f"timed-{n}.odgcn").stored
         for side, first_format in (
-            [(SIDES[0], False)] if n else [(SIDES[0], True), *zip(SIDES, repeat(False))]
+            [(SUBSET_SIDE, False)] if n else [(SIDES[0], True), *zip(SIDES, repeat(False))]
         ):
             spec = replace(stored.backbone, side=side, fused_attention=first_format)
             refiners[name, f"{side}" + ", format 1" * first_format] = Refiner(replace(stored, backbone=spec))

@@ -32,8 +32,8 @@ def backbone_cost(detector: Detector, backbone: Backbone, picture: Image) -> Cal
     """From the backbone's size to the `hkrm` stage's time, as a multiple of the detector's."""
     if backbone.device.type != "cpu":
         return lambda _: GPU_COST
-    own = operations(lambda: detect_picture(detector, picture))
-    own = DETECTOR_OVERHEAD + (own or OPERATIONS_A_PIXEL * (detector.settings.size or 640) ** 2)
+    seen = operations(lambda: detect_picture(detector, picture))
+    own = DETECTOR_OVERHEAD + (seen or OPERATIONS_A_PIXEL * (detector.settings.size or 640) ** 2)
 
     def cost(side: int) -> float:
         counted = operations(lambda: backbone.at(side).grid(picture))

@@ -56,5 +56,5 @@ def _fused(conv: Any, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
     weight = mkldnn._reorder_convolution_weight(
         conv.weight.to(dtype), *geometry, [1, conv.in_channels, 32, 32]
     )
-    convolve, rest = mkldnn._convolution_pointwise.default, (conv.bias, *geometry, "swish", [], "")
+    convolve, rest = mkldnn._convolution_pointwise.default, (conv.bias, *geometry, "swish", (), "")
     return lambda inputs: convolve(inputs if inputs.dtype == dtype else inputs.to(dtype), weight, *rest)

@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from hkrm.precision import fastest_dtype
 
 # The others multiply features by text or by queries, which wants one type on both sides.
 CONVOLUTIONAL = ("DetectionModel", "SegmentationModel", "PoseModel")
+SHAPES_KEPT = 4  # each holds a copy of the weights; a video has one shape for each view
 
 
 def fuse_activations(backend: Any) -> None:
@@ -53,8 +55,13 @@ def _is_fusable(block: Any) -> bool:
 
 def _fused(conv: Any, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
     geometry, mkldnn = (conv.padding, conv.stride, conv.dilation, conv.groups), torch.ops.mkldnn
-    weight = mkldnn._reorder_convolution_weight(
-        conv.weight.to(dtype), *geometry, [1, conv.in_channels, 32, 32]
-    )
     convolve, rest = mkldnn._convolution_pointwise.default, (conv.bias, *geometry, "swish", (), "")
-    return lambda inputs: convolve(inputs if inputs.dtype == dtype else inputs.to(dtype), weight, *rest)
+
+    @lru_cache(SHAPES_KEPT)
+    def weight(shape: torch.Size) -> Tensor:
+        # With AVX2 the best layout depends on the shape, and going from one layout to another is very slow.
+        return mkldnn._reorder_convolution_weight(conv.weight.to(dtype), *geometry, shape)
+
+    return lambda inputs: convolve(
+        inputs if inputs.dtype == dtype else inputs.to(dtype), weight(inputs.shape), *rest
+    )

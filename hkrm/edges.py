@@ -5,12 +5,9 @@ B: images. R: regions. D: features. H: width of the first layer. K: R // 2 + 1 o
 The edges are symmetric, so half of the pairs are enough. Put the regions in a ring and pair each with
 the one k places on, for k = 0 .. R // 2: that covers every pair, and each offset is a mere view of the
 features. The first layer takes a few offsets at a time, and works their differences out again going backward.
-On NVIDIA GPUs, the kernels of edge_kernels.py do the same for a network of the paper's widths.
 """
 
-import logging
 from collections.abc import Iterator, Sequence
-from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -20,67 +17,29 @@ from torch import Tensor, nn
 # Differences held at once. A CPU wants them in its cache; a GPU wants few, large kernels.
 TILE_ELEMENTS = {"cpu": 2**20}
 ACCELERATOR_TILE_ELEMENTS = 2**23
-PAPER_HIDDEN = (256, 128, 64)
 
 
 class EdgeNetwork(nn.Module):
     """The stacked MLP of equation 1: (B, R, D) features to (B, R, R) symmetric edges."""
 
-    def __init__(self, in_features: int, hidden: Sequence[int] = PAPER_HIDDEN) -> None:
+    def __init__(self, in_features: int, hidden: Sequence[int] = (256, 128, 64)) -> None:
         super().__init__()
-        self.suits_kernels = tuple(hidden) == PAPER_HIDDEN and in_features % 128 == 0
         self.first = nn.Linear(in_features, hidden[0])
         self.rest = nn.Sequential()
         for width, next_width in pairwise([*hidden, 1]):
             self.rest.extend([nn.ReLU(inplace=True), nn.Linear(width, next_width)])
 
     def forward(self, features: Tensor) -> Tensor:
-        device = features.device.type
-        if torch.is_autocast_enabled(device):
-            features = features.to(torch.get_autocast_dtype(device))
-        if self.suits_kernels and _can_fuse(features):
-            with torch.cuda.device(features.get_device()):  # Triton launches on the current one
-                return self.fused(features)
-        return self.tiled(features)
-
-    def tiled(self, features: Tensor) -> Tensor:
         images, regions, _ = features.shape
-        weights = (tensor.to(features.dtype) for tensor in (self.first.weight, self.first.bias))
-        edges = self.rest(_FirstLayer.apply(features, *weights)).view(regions // 2 + 1, images, regions)
+        device = features.device.type
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else features.dtype
+        inputs = (tensor.to(dtype) for tensor in (features, self.first.weight, self.first.bias))
+        edges = self.rest(_FirstLayer.apply(*inputs)).view(regions // 2 + 1, images, regions)
         return edges.transpose(0, 1).flatten(1)[:, _pair_index(regions, features.device)]
-
-    def fused(self, features: Tensor) -> Tensor:
-        from hkrm.edge_kernels import FusedEdges
-
-        _, second, _, third, _, last = self.rest
-        weights = [each for layer in (self.first, second, third, last) for each in (layer.weight, layer.bias)]
-        return FusedEdges.apply(features.contiguous(), *weights)
 
     def direct(self, features: Tensor) -> Tensor:
         """The equation as it is written, to check and time `forward` against."""
         return self.rest(self.first((features[:, :, None] - features[:, None]).abs())).squeeze(-1)
-
-
-def _can_fuse(features: Tensor) -> bool:
-    """The kernels give the features no gradient, and add the weights' in no fixed order."""
-    if not features.is_cuda or not features.numel() or features.dtype == torch.float64:
-        return False
-    needs_more = features.requires_grad or torch.are_deterministic_algorithms_enabled()
-    return not needs_more and _has_triton(features.get_device())
-
-
-@cache
-def _has_triton(gpu: int) -> bool:
-    if torch.version.hip or torch.cuda.get_device_capability(gpu) < (8, 0):
-        return False
-    try:
-        from triton.runtime import driver
-
-        driver.active.get_current_device()  # this builds Triton's driver, with the machine's C compiler
-    except Exception as error:  # the import's, the compiler's or the loader's
-        logging.getLogger(__name__).info("Triton cannot run, so HKRM's edges will be slower: %s", error)
-        return False
-    return True
 
 
 def _pair_index(regions: int, device: torch.device) -> Tensor:

@@ -87,7 +87,7 @@ def edge_error(device: torch.device, dtype: torch.dtype) -> float:
             edges = form(features).float()
         (edges - 1).square().sum().div(REGIONS).backward()
         results.append((edges.detach(), gradient(network)))
-    return max(map(relative_error, *results))
+    return max(relative_error(*pair) for pair in zip(*results, strict=True))
 
 
 @torch.no_grad()

@@ -45,7 +45,7 @@ class _Name:
     qualifier: str  # "automobile", or empty
 
     @classmethod
-    def parse(cls, name: str) -> "_Name":
+    def parse(cls, name: str) -> _Name:
         keys = (name, _spelling(name), _singular(name), _meaning(name))
         if _singular(name) in _FIRST_SYNONYM:
             return cls(keys, (_meaning(name),), "", "")
@@ -54,7 +54,7 @@ class _Name:
         lemmas = tuple(_meaning(word) for place, word in enumerate(words) if place < 2 or " " in word)
         return cls(keys, lemmas, "".join(_SENSE.findall(name)), _spelling("".join(_QUALIFIER.findall(name))))
 
-    def contradicts(self, other: "_Name") -> bool:
+    def contradicts(self, other: _Name) -> bool:
         """Whether the two are marked as different senses of one word."""
         marks = ((self.sense, other.sense), (self.qualifier, other.qualifier))
         return any(mine and theirs and mine != theirs for mine, theirs in marks)

@@ -98,9 +98,9 @@ class HKRMRoIHeads(RoIHeads):
         labels = None
         if self.training:
             xyxy, _, labels, box_targets = self.select_training_samples(xyxy, targets)
-            objectness = list(map(_objectness, xyxy, proposals))
+            objectness = [_objectness(*each) for each in zip(xyxy, proposals, strict=True)]
         regions = self.box_head(self.box_roi_pool(features, xyxy, image_shapes)).flatten(1)  # (N, D)
-        geometry = torch.cat(list(map(_geometry, xyxy, objectness, image_shapes)))
+        geometry = torch.cat([_geometry(*each) for each in zip(xyxy, objectness, image_shapes, strict=True)])
 
         index = _group_regions([len(boxes) for boxes in xyxy]).to(regions.device)
         mask = index >= 0

@@ -24,7 +24,7 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
 
 
 @contextmanager
-def mixed_precision(model: "FasterRCNN", dtype: torch.dtype) -> Iterator[None]:
+def mixed_precision(model: FasterRCNN, dtype: torch.dtype) -> Iterator[None]:
     """Within the block, the backbone, the heads and the modules compute in `dtype` and answer in float32."""
     device = next(model.parameters()).device.type
 

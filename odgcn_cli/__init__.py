@@ -1,6 +1,34 @@
 """Make any object detector more accurate without retraining it. See docs/python.md."""
 
-import lazy_loader
+# Lazy, so that `odgcn --help` loads no numerical library.
+lazy from odgcn_cli.alignment.stated import Stated
+lazy from odgcn_cli.api.checking import evaluate_model
+lazy from odgcn_cli.api.comparing import compare
+lazy from odgcn_cli.api.detecting import detect
+lazy from odgcn_cli.api.evaluating import evaluate
+lazy from odgcn_cli.api.frames import Frame
+lazy from odgcn_cli.api.refining import Refiner, load
+lazy from odgcn_cli.api.training import Training, train
+lazy from odgcn_cli.detectors.adapters.ultralytics_outputs import with_class_scores
+lazy from odgcn_cli.detectors.settings import Overrides
+lazy from odgcn_cli.errors import InputError
+lazy from odgcn_cli.evaluation.comparison import Comparison
+lazy from odgcn_cli.evaluation.summary import Summary
 
-# The names in __init__.pyi are imported on first use, so that `odgcn --help` loads no numerical library.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__ = [
+    "Comparison",
+    "Frame",
+    "InputError",
+    "Overrides",
+    "Refiner",
+    "Stated",
+    "Summary",
+    "Training",
+    "compare",
+    "detect",
+    "evaluate",
+    "evaluate_model",
+    "load",
+    "train",
+    "with_class_scores",
+]

@@ -50,7 +50,7 @@ class Aligned:
             return detections
         return replace(detections, xywh=self.coordinates.from_pixels(detections.xywh, detections.image))
 
-    def on_images_of(self, truth: GroundTruth) -> "Aligned":
+    def on_images_of(self, truth: GroundTruth) -> Aligned:
         """`truth` has some of the images of `self.truth`."""
         if truth is self.truth:
             return self

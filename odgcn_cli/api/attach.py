@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 SAME_OBJECT = 0.5  # the IoU at which a refined box takes the mask or keypoints of one of the detector's
 
 
-def attach(refiner: "Refiner", model: Any) -> None:
+def attach(refiner: Refiner, model: Any) -> None:
     settings = refiner.detector
     if settings is None or len(refiner.stored.by_detector) > 1:
         raise InputError(
@@ -61,7 +61,7 @@ def with_owners(table: Tensor, xyxy: Tensor, strict: bool) -> tuple[Tensor, Tens
     return table[kept], owner[kept]
 
 
-def _attach_torchvision(refiner: "Refiner", model: Any, settings: DetectorSettings) -> None:
+def _attach_torchvision(refiner: Refiner, model: Any, settings: DetectorSettings) -> None:
     from odgcn_cli.detectors.adapters.torchvision import TorchvisionDetector, selector_of, with_settings
 
     if hasattr(model, "refining"):
@@ -84,6 +84,6 @@ def _attach_torchvision(refiner: "Refiner", model: Any, settings: DetectorSettin
 
     def hook(_: Any, arguments: Any, keywords: Any, outputs: Any) -> Any:
         images = arguments[0] if arguments else keywords["images"]
-        return outputs if model.training else list(map(refined, images, outputs))
+        return outputs if model.training else list(map(refined, images, outputs, strict=True))
 
     model.refining = model.register_forward_hook(hook, with_kwargs=True), least

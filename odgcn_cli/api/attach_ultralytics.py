@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from odgcn_cli.api.refining import Refiner
 
 
-def attach_ultralytics(refiner: "Refiner", yolo: Any, settings: DetectorSettings) -> None:
+def attach_ultralytics(refiner: Refiner, yolo: Any, settings: DetectorSettings) -> None:
     check_task(yolo)
     arguments = settings.predict_arguments()
     if yolo.ckpt_path and Path(yolo.ckpt_path).exists():
@@ -44,7 +44,7 @@ def attach_ultralytics(refiner: "Refiner", yolo: Any, settings: DetectorSettings
     yolo.predictor, yolo.val = None, partial(_val, yolo)
 
 
-def _start(refiner: "Refiner", yolo: Any, settings: DetectorSettings, predictor: Any) -> None:
+def _start(refiner: Refiner, yolo: Any, settings: DetectorSettings, predictor: Any) -> None:
     refiner.settings_check.see(predicted_with(predictor) | {"conf": settings.floor})
     if not hasattr(predictor, "refines"):
         if not predictor.args.compile:
@@ -96,7 +96,9 @@ def _val(yolo: Any, validator: Any = None, **options: Any) -> Any:
 
     class Refined(validator or yolo.task_map["detect"]["validator"]):  # type: ignore[misc]
         def update_metrics(self, _: Any, batch: dict[str, Any]) -> None:
-            super().update_metrics(list(map(self._boxes, batch["im_file"], batch["ratio_pad"])), batch)
+            super().update_metrics(
+                list(map(self._boxes, batch["im_file"], batch["ratio_pad"], strict=True)), batch
+            )
 
         def _boxes(self, path: str, ratio_pad: Any) -> dict[str, Tensor]:
             shared = {name: getattr(self.args, name) for name in ("conf", "max_det", "classes", "device")}

@@ -50,18 +50,18 @@ def in_order(plan: Plan) -> list[Option]:
     return sorted(plan, key=lambda option: (option.cost, str(option)))
 
 
-def pass_pixels(detector: "Detector", side: int, bfloat16: bool = False) -> float:
+def pass_pixels(detector: Detector, side: int, bfloat16: bool = False) -> float:
     fixed = detector.fixed_pixels if detector.device.type == "cpu" else GPU_FIXED_PIXELS
     return fixed + side**2 * (BFLOAT16_TIME if bfloat16 else 1)
 
 
-def saving(detector: "Detector") -> float:
+def saving(detector: Detector) -> float:
     """What the first pass saves, where it can run in bfloat16."""
     size = detector.settings.size
     return 1 - pass_pixels(detector, size, detector.has_bfloat16) / pass_pixels(detector, size) if size else 0
 
 
-def room(detector: "Detector", budget: float) -> float:
+def room(detector: Detector, budget: float) -> float:
     """What the passes may cost. Beside a very quick detector, the stages' own time counts too."""
     size = detector.settings.size
     return (
@@ -69,7 +69,7 @@ def room(detector: "Detector", budget: float) -> float:
     )
 
 
-def candidates(detector: "Detector", image_sizes: Floats) -> list[Option]:
+def candidates(detector: Detector, image_sizes: Floats) -> list[Option]:
     """Every view that suits this detector and these (I, 2) images."""
     settings, quick = detector.settings, detector.has_bfloat16
     size, views = settings.size, [View("mirrored"), View("upside down")]

@@ -191,7 +191,7 @@ def _moved(rows: Detections, convention: FileConvention, images: Images, to_pixe
     return replace(rows, xywh=move(rows.xywh, np.arange(len(rows))))
 
 
-def _refined(refining: Run, chunks: Iterable[list[Detections]], run: "DetectorRun") -> Iterator[Detections]:
+def _refined(refining: Run, chunks: Iterable[list[Detections]], run: DetectorRun) -> Iterator[Detections]:
     """In the model's coordinates. A row keeps the class scores of the one that it came from."""
     refiner = refining.refiner
     for index, by_source in enumerate(chunks):

@@ -59,7 +59,7 @@ def unpack(frame: Any, spaces: LabelSpaces) -> Unpacked:
     )
 
 
-def as_picture(picture: Picture) -> "Image":
+def as_picture(picture: Picture) -> Image:
     from PIL import Image
 
     from odgcn_cli.formats.images import as_rgb, from_array, open_image
@@ -120,7 +120,7 @@ def _from_frame(frame: Frame, space: LabelSpace, fixed_boxes: bool = False) -> U
             out[np.argsort(-out.score, kind="stable")],
             np.where(space.label_of < 0, spare, space.label_of),
         )
-        return Frame(*map(_like, frame[:3], (out.xyxy, out.score, label_of[out.label])))
+        return Frame(*map(_like, frame[:3], (out.xyxy, out.score, label_of[out.label]), strict=True))
 
     return Unpacked(detections, repack, rebuild)
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class LiveRefiner:
-    def __init__(self, refiner: "Refiner", detectors: Sequence[Detector]) -> None:
+    def __init__(self, refiner: Refiner, detectors: Sequence[Detector]) -> None:
         """`detectors` has one for each of the model's, without its views."""
         self.refiner, self.detectors, self.labels = refiner, [], []
         for detector, sources in zip(detectors, refiner.stored.by_detector, strict=True):

@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 class Run:
     """Refines rows, a block at a time, and keeps count."""
 
-    refiner: "Refiner"
+    refiner: Refiner
     threshold: Threshold | None
     keep: Keep
     calibrated: bool
@@ -42,7 +42,7 @@ class Run:
     written: int = 0
 
     def refined(
-        self, detections: Detections, pixels: "Pixels | None", advance: Advance | None = None
+        self, detections: Detections, pixels: Pixels | None, advance: Advance | None = None
     ) -> Iterator[Detections]:
         for block in self.refiner.stored.model.refine_all(detections, pixels):
             kept = self.finished(block.detections)

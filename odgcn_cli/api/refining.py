@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -31,11 +31,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-FrameT = TypeVar("FrameT")
-ModelT = TypeVar("ModelT")
 
-
-def load(path: str | Path, *, device: str | None = None) -> "Refiner":
+def load(path: str | Path, *, device: str | None = None) -> Refiner:
     """Open a model file. `device` is for the backbone of a model that was trained with images."""
     return Refiner(read_model(Path(path)), Path(path), device)
 
@@ -94,14 +91,14 @@ class Refiner:
     def save(self, path: str | Path) -> None:
         write_model(Path(path), self.stored)
 
-    def attach(self, model: ModelT) -> ModelT:
+    def attach[Network](self, model: Network) -> Network:
         """Refine all that an Ultralytics or torchvision model gives from now on. Returns that model."""
         from odgcn_cli.api.attach import attach  # this brings torch
 
         attach(self, model)
         return model
 
-    def __call__(
+    def __call__[FrameT](
         self,
         frame: FrameT,
         *more: Any,
@@ -170,7 +167,7 @@ class Refiner:
             return fuse_files(run, paths, Path(output), folder), run.written
         return refine_file(run, paths[0], Path(output), folder), run.written
 
-    def pixels_of(self, table: Images, detections: Detections, images: str | Path | None) -> "Pixels | None":
+    def pixels_of(self, table: Images, detections: Detections, images: str | Path | None) -> Pixels | None:
         if not self.needs_images:
             if images is not None:
                 log.info("This model does not look at the images, so they are not used to refine.")
@@ -222,13 +219,13 @@ class Refiner:
         return self.convention.coordinates(size or as_picture(image).size)
 
     @cached_property
-    def _backbone(self) -> "Backbone":
+    def _backbone(self) -> Backbone:
         from odgcn_cli.refiner.pixels.backbone import Backbone
 
         assert self.stored.backbone
         return Backbone(self.stored.backbone, self._device)
 
-    def _frame_pixels(self, detections: Detections, picture: Picture | None) -> "Pixels | None":
+    def _frame_pixels(self, detections: Detections, picture: Picture | None) -> Pixels | None:
         if not self.needs_images:
             return None
         from odgcn_cli.refiner.pixels.source import Pixels

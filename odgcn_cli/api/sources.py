@@ -94,7 +94,7 @@ def run_detectors(
 
 def run_views(
     spec: str, labelled: Labelled, budget: float, reserved: float, seed: int
-) -> tuple[list[Input], "ViewTrial | None"]:
+) -> tuple[list[Input], ViewTrial | None]:
     """One detector, and then the views of it that do best within the budget, less what is `reserved`."""
     from odgcn_cli.api.view_trial import ViewTrial  # this brings torch
 

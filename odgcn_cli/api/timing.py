@@ -21,7 +21,7 @@ def seconds_a_frame(
     stored: Stored,
     detections: Detections,
     images: Images,
-    backbone: "Backbone | None" = None,
+    backbone: Backbone | None = None,
     folder: Path | None = None,
 ) -> float:
     """The median, so that a slow first call does not count. Reading the picture is left out."""

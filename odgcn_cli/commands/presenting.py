@@ -69,7 +69,7 @@ MaxDets = Annotated[
 
 
 def present(
-    summary: "Summary",
+    summary: Summary,
     *,
     json: Path | None = None,
     html: Path | None = None,
@@ -78,7 +78,7 @@ def present(
     title: str | None = None,
     note: str | None = None,
     compared: Sequence[Path | None] = (),
-    usage: "Usage | None" = None,
+    usage: Usage | None = None,
 ) -> None:
     """Print the report and write its files.
 

@@ -54,7 +54,7 @@ class LabelSpace:
         order = np.arange(len(labels))[:, None], np.argsort(absent, axis=1, kind="stable")
         return np.where(absent, -1, position)[order], np.where(absent, 0, scores)[order]
 
-    def rows(self, given: "ImageDetections", image: int = 0) -> Detections:
+    def rows(self, given: ImageDetections, image: int = 0) -> Detections:
         shape, table = (len(given.score), TOP_CLASSES), given.byproduct_table
         alt = self.class_scores(np.reshape(given.alt_label, shape), np.reshape(given.alt_score, shape))
         label, xywh = self.positions(np.array(given.label)), xyxy_to_xywh(given.corners)

@@ -51,6 +51,6 @@ def _holds_torchvision_weights(path: Path) -> bool:
         with zipfile.ZipFile(path) as archive:
             pickles = [name for name in archive.namelist() if name.endswith("/data.pkl")]
             content = archive.open(pickles[0]).read(1 << 22) if pickles else b""
-    except (OSError, zipfile.BadZipFile):
+    except OSError, zipfile.BadZipFile:
         return False
     return b"backbone." in content and b"ultralytics.nn" not in content

@@ -101,7 +101,7 @@ class Summary:
     provenance: Provenance = field(compare=False)
     iou_type: IouType = "bbox"
     metric: Metric = "AP"  # what `gain`, `verdict`, `stages`, `fusion` and `classes` are measured in
-    other: "Summary | None" = None  # for rows with masks: by masks if this one is by boxes, and the reverse
+    other: Summary | None = None  # for rows with masks: by masks if this one is by boxes, and the reverse
     names: tuple[str, ...] = ()  # of the files or detectors that are before and after
     budget: Budget | None = None  # of a training run on one live detector
 
@@ -284,5 +284,12 @@ def _classes(truth: GroundTruth, sides: Sequence[Accuracy]) -> tuple[ClassFigure
     ap[2] = ap[1] - ap[0]
     columns = ([None if np.isnan(value) else value for value in row] for row in ap.tolist())
     return tuple(
-        map(ClassFigures, truth.classes.ids, truth.classes.names, truth.class_counts().tolist(), *columns)
+        map(
+            ClassFigures,
+            truth.classes.ids,
+            truth.classes.names,
+            truth.class_counts().tolist(),
+            *columns,
+            strict=True,
+        )
     )

@@ -2,14 +2,11 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
-from typing import Generic, TypeVar
 
 import numpy as np
 
 from odgcn_cli.formats.file_names import as_text
 from odgcn_cli.structures import Id, Ints
-
-Key = TypeVar("Key", bound=Hashable)
 
 MAX_DIGITS = 40
 
@@ -52,7 +49,7 @@ def some(ids: Iterable[object], count: int = 3) -> str:
     return ", ".join(repr(id_)[:60] for id_ in listed[:count]) + (", ..." if len(listed) > count else "")
 
 
-class Codes(dict[Key, int], Generic[Key]):
+class Codes[Key: Hashable](dict[Key, int]):
     """Numbers each distinct value, in order of first sight."""
 
     def __missing__(self, key: Key) -> int:

@@ -113,7 +113,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 def _orientation(image: Image.Image) -> int:
     try:
         return image.getexif().get(ExifTags.Base.Orientation, 1)
-    except (SyntaxError, struct.error):  # damaged EXIF does not harm the pixels
+    except SyntaxError, struct.error:  # damaged EXIF does not harm the pixels
         return 1
 
 

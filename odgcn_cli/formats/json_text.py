@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
@@ -12,13 +11,11 @@ from odgcn_cli.errors import InputError
 from odgcn_cli.formats.files import decoded, not_utf8, read_bytes
 from odgcn_cli.formats.foreign import refuse_other_than_json
 
-T = TypeVar("T")
-
 EMPTY_JSON = len(b"null")  # as long as any way to write "no mask", and shorter than any mask
 STRING_OR_NAN = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|(NaN|-?Infinity)', re.DOTALL)
 
 
-def parse_json(
+def parse_json[T](
     path: Path, parse: Callable[[bytearray], T], wanted: str, content: bytearray | None = None
 ) -> T:
     """`parse` of the file's UTF-8 text. `wanted` names what the user should have passed."""

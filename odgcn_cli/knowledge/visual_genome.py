@@ -7,7 +7,6 @@ from array import array
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -17,8 +16,6 @@ from odgcn_cli.formats.ids import Codes
 from odgcn_cli.formats.json_text import parse_json
 from odgcn_cli.formats.limits import check_box_count, check_class_count
 from odgcn_cli.structures import Classes, Floats, GroundTruth, Images, Ints
-
-T = TypeVar("T")
 
 PARTS = ("objects", "image_data", "attributes", "relationships")
 TOP_WORDS = 200  # attributes, and predicates, as in the HKRM paper
@@ -140,7 +137,7 @@ def count_relationships(folder: Path, names: Sequence[str]) -> Floats:
     return table
 
 
-def _read(folder: Path, part: str, row_type: type[_OfImage], consume: Callable[[Iterator], T]) -> T:
+def _read[T](folder: Path, part: str, row_type: type[_OfImage], consume: Callable[[Iterator], T]) -> T:
     """Decode one image at a time: as Python objects, a whole file would take gigabytes."""
     if not (path := find_part(folder, part)):
         raise InputError(f"{folder} has no {part}.json. Put Visual Genome's file there, unzipped.")

@@ -24,7 +24,7 @@ class Chain(msgspec.Struct, frozen=True):
     stages: tuple[AnyStage, ...]
     scale: ScoreMap | None = None  # back to the detector's own scores
 
-    def apply(self, detections: Detections, pixels: "Pixels | None") -> Detections:
+    def apply(self, detections: Detections, pixels: Pixels | None) -> Detections:
         """Takes ranked rows and returns them ranked."""
         context = Context(self.priors, pixels)
         for stage in self.stages:

@@ -52,7 +52,7 @@ class Model(msgspec.Struct, frozen=True):
         rows = ranked(self.classes.select(detections)).with_extra(self.extra)
         return rows if self.uses_sizes or rows.image_sizes is None else replace(rows, image_sizes=None)
 
-    def refine(self, detections: Detections, pixels: "Pixels | None" = None) -> Refined:
+    def refine(self, detections: Detections, pixels: Pixels | None = None) -> Refined:
         """A few whole images. Rows of other classes than the model's, such as -1, come back as they are."""
         rows, main = self.prepared(detections), detections.of_source(self.main_source)
         if not (len(rows) and self.chain.stages):
@@ -64,7 +64,7 @@ class Model(msgspec.Struct, frozen=True):
         familiar = len(np.unique(rows.image[fold >= 0]))
         return Refined(self.classes.restore(Detections.join(parts), main), familiar)
 
-    def refine_all(self, detections: Detections, pixels: "Pixels | None" = None) -> Iterator[Refined]:
+    def refine_all(self, detections: Detections, pixels: Pixels | None = None) -> Iterator[Refined]:
         """Any number of images, a block at a time. Rows stay in order if their images' rows lie together."""
         together = bool((detections.image[1:] >= detections.image[:-1]).all())
         refined = self._in_threads(
@@ -80,7 +80,7 @@ class Model(msgspec.Struct, frozen=True):
         yield Refined(replace(detections, score=score), familiar)
 
     def _in_threads(
-        self, detections: Detections, order: Ints | None, pixels: "Pixels | None"
+        self, detections: Detections, order: Ints | None, pixels: Pixels | None
     ) -> Iterator[Refined]:
         image = detections.image if order is None else detections.image[order]
         cuts = blocks(image, len(self.chain.priors.count))

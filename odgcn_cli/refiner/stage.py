@@ -21,7 +21,7 @@ class Context:
     """What a fitted stage may consult besides the rows."""
 
     priors: Priors
-    pixels: "Pixels | None" = None
+    pixels: Pixels | None = None
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ class Answer:
     costs: dict[str, float] | None = None  # for one file: the AP that each kind of error costs
 
 
-def answer(summary: Summary, names: Sequence[str] = (), usage: "Usage | None" = None) -> Answer:
+def answer(summary: Summary, names: Sequence[str] = (), usage: Usage | None = None) -> Answer:
     """`names` are those of the files before and after; `usage` comes with a trained model."""
     opening = _answer(summary, names, usage)
     if (other := masks.other_verdict(summary)) is None:
@@ -44,7 +44,7 @@ def answer(summary: Summary, names: Sequence[str] = (), usage: "Usage | None" = 
     )
 
 
-def _answer(summary: Summary, names: Sequence[str], usage: "Usage | None") -> Answer:
+def _answer(summary: Summary, names: Sequence[str], usage: Usage | None) -> Answer:
     before, *others = (side.scored for side in summary.sides)
     if not others:
         return _one_file(summary, best_point(before))

@@ -44,8 +44,8 @@ def describe(stories: Sequence[Story], names: Sequence[str]) -> str:
 
 
 def picture(
-    image: "Image", stories: Sequence[Story], names: Sequence[str], convention: FileConvention
-) -> "Image":
+    image: Image, stories: Sequence[Story], names: Sequence[str], convention: FileConvention
+) -> Image:
     """Before and after, numbered as in `describe`. Added rows share a box, and are amber."""
     from odgcn_cli.report.pictures import AMBER, BLUE, Box, side_by_side
 

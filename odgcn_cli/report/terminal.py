@@ -89,5 +89,5 @@ def _drawn(table: Table) -> tables.Table:
         drawn.add_column(name, justify="right" if position else "left", overflow="fold")
     for name, *values in table.rows:
         colours = [{"+": "green", "-": "red"}.get(value[:1], "") for value in values]
-        drawn.add_row(Text(printable(name)), *map(Text, values, colours))
+        drawn.add_row(Text(printable(name)), *map(Text, values, colours, strict=True))
     return drawn

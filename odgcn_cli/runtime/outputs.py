@@ -126,7 +126,7 @@ def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
 def _file_id(path: Path | str | bytes | int) -> FileId | None:
     try:
         status = os.stat(path)  # noqa: PTH116, the hook also gets bytes and descriptors
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     return status.st_dev, status.st_ino, status.st_mtime_ns
 

@@ -5,11 +5,9 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch.distributed as distributed
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -21,13 +19,13 @@ class ProcessGroup:
     def leads(self) -> bool:
         return self.rank == 0
 
-    def from_leader(self, value: Value) -> Value:
+    def from_leader[Value](self, value: Value) -> Value:
         values = [value]
         if self.size > 1:
             distributed.broadcast_object_list(values)
         return values[0]
 
-    def gather(self, value: Value) -> list[Value]:
+    def gather[Value](self, value: Value) -> list[Value]:
         """Every process's value for the leader, and none for the others."""
         values: list[Any] = [value] * self.size if self.leads else []
         if self.size > 1:

@@ -149,7 +149,7 @@ def test_a_data_set_with_a_latin_1_file_name_trains(cli, tiny, pictures, tmp_pat
     (tmp_path / "data.yaml").write_text(f"val: images\nnames: {NAMES}")
     try:
         (pictures / "1.png").rename(pictures / "caf\udce9.png")
-    except (OSError, UnicodeError):
+    except OSError, UnicodeError:
         pytest.skip("this file system takes only UTF-8 names")
     for path in pictures.iterdir():
         (tmp_path / "labels" / f"{path.stem}.txt").write_text(

@@ -105,6 +105,6 @@ def test_an_array_that_is_no_picture_is_refused():
 def test_an_accent_is_found_however_it_is_stored(stored, tmp_path):
     try:
         (tmp_path / stored).touch()
-    except (OSError, UnicodeError):
+    except OSError, UnicodeError:
         pytest.skip("this file system takes only UTF-8 names")
     assert locate(tmp_path, ["café.png", "café", stored]) == [tmp_path / stored] * 3

@@ -57,7 +57,7 @@ def is_finetuned(path: Path) -> bool:
     return (path / FILE_NAME).is_file()
 
 
-def build(architecture: Architecture, classes: int, graphs: Sequence["Tensor"] | None = None) -> "FasterRCNN":
+def build(architecture: Architecture, classes: int, graphs: Sequence[Tensor] | None = None) -> FasterRCNN:
     """The network with random weights. Only training needs the `graphs`."""
     import torch
     from torchvision.models import get_model
@@ -94,7 +94,7 @@ def build(architecture: Architecture, classes: int, graphs: Sequence["Tensor"] |
     return add_hkrm(model, tables, architecture.spatial)
 
 
-def write_finetuned(folder: Path, description: Description, tensors: Mapping[str, "Tensor"]) -> None:
+def write_finetuned(folder: Path, description: Description, tensors: Mapping[str, Tensor]) -> None:
     from safetensors.torch import save
 
     metadata = {
@@ -106,7 +106,7 @@ def write_finetuned(folder: Path, description: Description, tensors: Mapping[str
         scratch.write_bytes(content)  # `save_file` would hide a full disk in an error of its own
 
 
-def read_finetuned(folder: Path) -> tuple[Description, dict[str, "Tensor"]]:
+def read_finetuned(folder: Path) -> tuple[Description, dict[str, Tensor]]:
     from safetensors import SafetensorError, safe_open
 
     path = folder / FILE_NAME
@@ -121,11 +121,11 @@ def read_finetuned(folder: Path) -> tuple[Description, dict[str, "Tensor"]]:
     raise InputError(f"{path} has format version {version}, which is newer than this odgcn; upgrade odgcn.")
 
 
-def under(prefix: str, tensors: Mapping[str, "Tensor"]) -> dict[str, "Tensor"]:
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
 
 
-def load_described(folder: Path) -> tuple["FasterRCNN", Description]:
+def load_described(folder: Path) -> tuple[FasterRCNN, Description]:
     description, tensors = read_finetuned(folder)
     try:
         model = build(description.architecture, len(description.class_ids))
@@ -141,7 +141,7 @@ def load_described(folder: Path) -> tuple["FasterRCNN", Description]:
     return model.eval(), description
 
 
-def load_finetuned(folder: Path) -> tuple["FasterRCNN", Classes]:
+def load_finetuned(folder: Path) -> tuple[FasterRCNN, Classes]:
     """The detector, ready to run. Its labels are positions in the classes, plus 1."""
     model, description = load_described(folder)
     return model, description.classes

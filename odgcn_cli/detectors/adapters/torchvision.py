@@ -6,7 +6,7 @@ A: all the boxes that the network scored. C: labels, the background included. N:
 from collections.abc import Sequence
 from copy import copy
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from PIL.Image import Image
@@ -20,8 +20,6 @@ from odgcn_cli.detectors.interface import Detector, ImageDetections, Size, class
 from odgcn_cli.detectors.settings import DetectorSettings, Overrides
 from odgcn_cli.errors import InputError
 from odgcn_cli.structures import Id
-
-Model = TypeVar("Model")
 
 REGION_HEAD_PIXELS = 400_000  # an R-CNN scores as many regions at any size
 
@@ -86,7 +84,7 @@ class TorchvisionDetector(Detector):
         ]
 
 
-def with_settings(detector: Model, settings: DetectorSettings) -> Model:
+def with_settings[Model](detector: Model, settings: DetectorSettings) -> Model:
     """Make a torchvision detector give the candidates of these settings, each with its `class_scores`.
 
     Those are (N, C): what `odgcn detect` writes, by label, and 0 elsewhere.

@@ -50,7 +50,7 @@ class TransformersDetector(Detector):
 
     def detect(self, batch: Tensor, sizes: Sequence[Size]) -> list[ImageDetections]:
         outputs = self.model(pixel_values=batch.to(self.device))
-        return list(map(self._choose, outputs.logits, outputs.pred_boxes, sizes))
+        return list(map(self._choose, outputs.logits, outputs.pred_boxes, sizes, strict=True))
 
     def _choose(self, logits: Tensor, cxcywh: Tensor, size: Size) -> ImageDetections:
         """As the library's post-processing does, but keeping hold of each box's query."""

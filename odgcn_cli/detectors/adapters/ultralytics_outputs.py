@@ -3,7 +3,7 @@
 A: all the boxes that the network scored. M: those near or above the floor. C: classes. N: boxes kept.
 """
 
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,8 +16,6 @@ from odgcn_cli.detectors.byproducts import describe
 from odgcn_cli.detectors.interface import class_scores_of, only_top, rows_of
 from odgcn_cli.errors import InputError
 from odgcn_cli.structures import Floats
-
-Model = TypeVar("Model")
 
 TASKS = ("detect", "segment", "pose")
 
@@ -40,7 +38,7 @@ class ScoredResults(Results):
         return out
 
 
-def with_class_scores(yolo: Model) -> Model:
+def with_class_scores[Model](yolo: Model) -> Model:
     """Give this model's `Results` `class_scores`: (N, C), what `odgcn detect` writes and 0 elsewhere."""
     model: Any = yolo
     check_task(model)

@@ -36,8 +36,8 @@ class TableRows:
     start: int  # past the header
     delimiter: str
     header: list[str]
-    starts: "array[int]" = field(repr=False)
-    ends: "array[int]" = field(repr=False)
+    starts: array[int] = field(repr=False)
+    ends: array[int] = field(repr=False)
     class_columns: list[str] = field(default_factory=list)  # the id's, and the name's if there is one
     decimal_comma: bool = False
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -14,8 +14,6 @@ from odgcn_cli.errors import InputError
 from odgcn_cli.formats.ground_truth.coco import Category, Image
 from odgcn_cli.formats.json_text import explain
 from odgcn_cli.structures import Ints
-
-T = TypeVar("T")
 
 BLOCK_BYTES = 1 << 18
 FIRST_KEY = re.compile(rb'\s*\{\s*("[^"\\]*")')
@@ -44,7 +42,7 @@ class JsonRows:
     categories: list[Category] = field(default_factory=list)
     count: int | None = None  # of rows, once they have been read
 
-    def blocks(self, row_type: type[T]) -> Iterator[list[T]]:
+    def blocks[T](self, row_type: type[T]) -> Iterator[list[T]]:
         """The rows in order. A ValidationError's path counts from the start of its block."""
         lines = self.shape == "lines"
         decoder: Any = msgspec.json.Decoder(row_type if lines else list[row_type], strict=False)  # type: ignore[valid-type]

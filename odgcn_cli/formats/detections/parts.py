@@ -59,7 +59,7 @@ class Parts:
         self.sample = replace(sample, image=image, image_ids=tuple(numbers.tolist()))
 
     @classmethod
-    def of(cls, path: Path) -> "Parts":
+    def of(cls, path: Path) -> Parts:
         parts = cls(path)
         return cls(path, keep_repeats=True) if parts.redundant.should_keep_repeats else parts
 

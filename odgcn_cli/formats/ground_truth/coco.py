@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -73,9 +73,6 @@ class _Dataset(msgspec.Struct):
     images: list[Image] | None = None
     categories: list[Category] | None = None
     annotations: list[_Annotation] | None = None
-
-
-Entry = TypeVar("Entry", Image, Category)
 
 
 def read_coco(path: Path) -> GroundTruth:
@@ -215,7 +212,7 @@ def _note_ids_and_scores(path: Path, boxes: list[_Annotation]) -> None:
         log.info("%s has an annotation id of 0. It counts here; pycocotools takes 0 for 'unmatched'.", path)
 
 
-def _table(path: Path, field: str, entries: list[Entry]) -> list[Entry]:
+def _table[Entry: (Image, Category)](path: Path, field: str, entries: list[Entry]) -> list[Entry]:
     """One entry an id, in order of id."""
     first: dict[Id, Entry] = {}
     for entry in entries:

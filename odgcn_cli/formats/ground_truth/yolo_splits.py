@@ -220,5 +220,5 @@ def _datasets_dir() -> list[Path]:
     try:
         settings = Path(home or "~/.config", "Ultralytics", "settings.json").expanduser()
         return [Path(json.loads(settings.read_bytes())["datasets_dir"]).absolute()]
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError):
+    except OSError, ValueError, KeyError, TypeError, RuntimeError:
         return []

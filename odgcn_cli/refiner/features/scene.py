@@ -44,14 +44,10 @@ class Scene:
         self.sides = np.maximum(detections.xywh[:, 2:], 1e-3 * self.extent)  # (N, 2) never zero
         self.shape = shape_of(detections.xywh, self.sides)  # (N, 3)
         self.log_odds = logit(detections.score)
-        self._neighbours: Neighbours | None = None
 
-    @property
+    @cached_property
     def neighbours(self) -> Neighbours:
-        # Python 3.11's cached_property has one lock for all instances, so the folds would take turns here.
-        if self._neighbours is None:
-            self._neighbours = compare_rows(self.detections, self.starts, self.sides, self.shape)
-        return self._neighbours
+        return compare_rows(self.detections, self.starts, self.sides, self.shape)
 
     @cached_property
     def gaps(self) -> Floats:

@@ -45,7 +45,7 @@ class Pixels:
     sizes: Floats  # (I, 2) in the boxes' own coordinates
     regions: Floats  # (N + G, W) float16: by source row, and then the objects'
     objects: GroundTruth | None = None  # in training
-    more: "MoreLabels | None" = None  # what images without detections taught
+    more: MoreLabels | None = None  # what images without detections taught
 
     @classmethod
     def of_picture(
@@ -70,7 +70,7 @@ class Pixels:
         unit_boxes: bool,
         objects: GroundTruth | None = None,
         resize: Resize | None = None,
-        forecast: "Forecast | None" = None,
+        forecast: Forecast | None = None,
     ) -> Self:
         """`objects`, in the same coordinates as `detections`, are pooled too on the images that have rows."""
         image, xywh, place = detections.image, detections.xywh, detections.row

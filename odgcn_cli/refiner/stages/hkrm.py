@@ -104,7 +104,7 @@ class HKRM(Stage, frozen=True):
         return any(name.startswith("reasoner.") for name in self.weights[0])
 
     @cached_property
-    def _heads(self) -> list["Head"]:
+    def _heads(self) -> list[Head]:
         import torch
 
         from odgcn_cli.refiner.pixels.fitting import build
@@ -119,13 +119,13 @@ class HKRM(Stage, frozen=True):
             head.load_state_dict({name: torch.from_numpy(value) for name, value in weights.items()})
         return heads
 
-    def _run_heads(self, detections: Detections, context: Context, heads: Sequence["Head"]) -> "HeadOutput":
+    def _run_heads(self, detections: Detections, context: Context, heads: Sequence[Head]) -> HeadOutput:
         from odgcn_cli.refiner.pixels.heads import run_heads
 
         assert context.pixels
         return run_heads(detections, context.pixels, heads, self.blend)
 
-    def _updated(self, detections: Detections, output: "HeadOutput", context: Context) -> Detections:
+    def _updated(self, detections: Detections, output: HeadOutput, context: Context) -> Detections:
         shift, log_doubt = output.edges[..., 0], output.edges[..., 1]
         quality = (log_doubt.sum(axis=1), log_doubt.max(axis=1), np.abs(shift).sum(axis=1))
         xywh, step = detections.xywh, self.trust_in_edges * TYPICAL_ERROR

@@ -60,7 +60,7 @@ class CrossValidator:
     detections: Detections  # ranked
     steps: Sequence[Step]
     graphs: Mapping[Kind, Graph] = field(default_factory=dict)  # each fit counts the others for itself
-    pixels: "Pixels | None" = None
+    pixels: Pixels | None = None
     seed: int = 0
     main_source: int = 0  # the best: gains are measured from it, and scores put on its scale
     plain: Detections | None = None  # gains are from these, if that source is a quicker stand-in for them

@@ -83,7 +83,7 @@ def test_checkpoints_as_training_scripts_save_them(file, small, tmp_path):
     torch.save(stored[file], tmp_path / file)
     model, names = build_detector(str(tmp_path / file))
     assert names == {label: str(label) for label in range(1, 8)}
-    assert all(map(torch.equal, model.state_dict().values(), state.values()))
+    assert all(map(torch.equal, model.state_dict().values(), state.values(), strict=True))
 
 
 def test_ssdlite_that_began_from_an_imagenet_backbone_loads_without_one(tmp_path, monkeypatch):
@@ -93,7 +93,7 @@ def test_ssdlite_that_began_from_an_imagenet_backbone_loads_without_one(tmp_path
         state = models.get_model(SSDLITE, num_classes=3).state_dict()
     torch.save(state, tmp_path / "wide.pth")
     model, _ = build_detector(f"{SSDLITE}:{tmp_path / 'wide.pth'}")
-    assert all(map(torch.equal, model.state_dict().values(), state.values()))
+    assert all(map(torch.equal, model.state_dict().values(), state.values(), strict=True))
 
 
 def test_a_name_alone_takes_the_default_weights_and_cocos_ids(pictures, tmp_path, detect, refused):

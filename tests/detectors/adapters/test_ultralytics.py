@@ -99,7 +99,7 @@ def test_a_latin_1_file_name_is_written_as_text(tiny, pictures, detect):
     expected = of_image(detect(tiny, pictures), 1)
     try:
         (pictures / "1.png").rename(pictures / "caf\udce9.png")
-    except (OSError, UnicodeError):
+    except OSError, UnicodeError:
         pytest.skip("this file system takes only UTF-8 names")
     renamed = [row | {"image_id": "café", "file_name": "café.png"} for row in expected]
     assert of_image(detect(tiny, pictures), "café") == renamed

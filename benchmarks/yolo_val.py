@@ -69,10 +69,9 @@ def validate(weights: Path, config: Path, name: str, **settings: Any) -> tuple[P
     """The boxes that `yolo val` saves, and the AP that it prints."""
     from ultralytics import YOLO
 
-    with patch("ultralytics.data.utils.check_font"):  # it would download one
-        result = YOLO(weights).val(
-            data=config, save_json=True, plots=False, project=config.parent, name=name, **settings
-        )
+    result = YOLO(weights).val(
+        data=config, save_json=True, plots=False, project=config.parent, name=name, **settings
+    )
     return config.parent / name / "predictions.json", 100 * result.box.map
 
 
@@ -93,6 +92,7 @@ def inference_lines(weights: Path, config: Path, saved: Path, printed: float) ->
                 "and one class a box": {},
                 "and no border of padding (`rect=False`)": {"rect": False},
                 "and 100 boxes an image, not 300": {"rect": False, "max_det": 100},
+                "and NMS at IoU 0.5, not 0.7": {"rect": False, "max_det": 100, "iou": 0.5},
             }.items()
         ):
             scores[name] = our_ap(validate(weights, config, f"step{index}", **settings)[0], config)

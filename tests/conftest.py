@@ -5,11 +5,12 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from odgcn_cli.detectors.loading import ENVIRONMENT
+from odgcn_cli.detectors.loading import ENVIRONMENT, cap_hub_timeout
 
 pytest_plugins = ["tests.models", "tests.formats.fixtures", "tests.refiner.fixtures", "tests.report.fixtures"]
 
 os.environ.update(ENVIRONMENT)  # before any test imports these libraries itself
+cap_hub_timeout()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

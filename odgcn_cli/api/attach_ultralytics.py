@@ -59,23 +59,30 @@ def _start(refiner: Refiner, yolo: Any, settings: DetectorSettings, predictor: A
 def _postprocess(
     predictor: Any, settings: DetectorSettings, outputs: Any, batch: Tensor, pictures: Any, **options: Any
 ) -> list[Any]:
-    asked, features = predictor.args, getattr(predictor, "_feats", None)
+    asked, features = predictor.args, None
     predictor.args = copy(asked)
     predictor.args.conf, predictor.args.max_det = settings.floor, settings.max_boxes
     predictor.args.classes = None
     try:
         results = type(predictor).postprocess(predictor, outputs, batch, pictures, **options)
+        features, cut = getattr(predictor, "_feats", None), _least_score(predictor, asked)
         more = [read_outputs(predictor, outputs, batch, n, result) for n, result in enumerate(results)]
-        return [_refined(predictor.refines, asked, *each) for each in zip(results, more, strict=True)]
+        return [_refined(predictor.refines, asked, cut, *each) for each in zip(results, more, strict=True)]
     finally:
         predictor.args, predictor._feats = asked, features  # the views set off a tracker's hook too
 
 
-def _refined(live: LiveRefiner, asked: Any, result: Any, more: Any) -> Any:
+def _least_score(predictor: Any, asked: Any) -> float:
+    """Ultralytics' default tracker keeps tracks alive on weaker boxes, and applies `conf` itself."""
+    trackers = getattr(predictor, "trackers", ()) if (asked.mode, asked.task) == ("track", "detect") else ()
+    return min(asked.conf, getattr(trackers[0], "recovery_floor", 1)) if trackers else asked.conf
+
+
+def _refined(live: LiveRefiner, asked: Any, cut: float, result: Any, more: Any) -> Any:
     boxes, (height, width) = result.boxes, result.orig_shape
     first = ImageDetections.of((width, height), boxes.xyxy, boxes.conf, boxes.cls, *more)
     picture = np.atleast_3d(result.orig_img)[..., :3][..., ::-1]  # it holds grey, BGR or BGRA
-    table = refined_table(live, picture, as_probabilities(first, str(asked.model)), asked.conf)
+    table = refined_table(live, picture, as_probabilities(first, str(asked.model)), cut)
     if asked.classes is not None:
         table = table[torch.isin(table[:, 5], torch.tensor(asked.classes))]
     table, refined = table[: asked.max_det].to(boxes.data.device), result.new()

@@ -28,6 +28,7 @@ ENVIRONMENT = {
     "DISABLE_SAFETENSORS_CONVERSION": "1",  # asks a service on the hub to convert old weights
     "USE_HUB_KERNELS": "0",  # downloads compiled code
 }
+LONGEST_WAIT = 2_000_000  # seconds
 
 
 def load_detector(
@@ -57,10 +58,17 @@ def load_detector(
     return detector
 
 
+def cap_hub_timeout() -> None:
+    """Mirrors of the hub ask for a timeout of decades, which overflows `select` in its HTTP client."""
+    if int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 0)) > LONGEST_WAIT:
+        os.environ["HF_HUB_ETAG_TIMEOUT"] = str(LONGEST_WAIT)
+
+
 def require(library: str, user: str) -> None:
     """Call before importing a library: stops its telemetry, and says how to install it if it is an extra."""
     for name, value in ENVIRONMENT.items():
         os.environ.setdefault(name, value)
+    cap_hub_timeout()
     house_libraries()
     if not find_spec(library):
         raise InputError(f'{user} needs {library}. In odgcn\'s folder, run: pip install ".[{library}]"')

@@ -38,7 +38,9 @@ def parse_json[T](
     except UnicodeDecodeError as error:
         raise not_utf8(path) from error
     except RecursionError as error:
-        raise InputError(f"{path} is nested past the limit (about 1,000 levels); pass {wanted}.") from error
+        raise InputError(
+            f"{path} is nested past the limit (many thousands of levels); pass {wanted}."
+        ) from error
 
 
 def _with_nulls(text: bytearray) -> bytearray:

@@ -68,7 +68,7 @@ def test_resuming_detects_a_changed_image_again(interrupted, tiny, pictures, det
 
 
 def test_other_settings_start_afresh(interrupted, tiny, pictures, detect, watched):
-    detect(tiny, pictures, "--nms-iou", 0.5)
+    detect(tiny, pictures, "--nms-iou", 0.6)
     assert watched.count == 6 and "afresh" in detect.err
 
 

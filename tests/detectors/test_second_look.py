@@ -118,6 +118,14 @@ def test_every_tracker_follows_the_refined_boxes(tracker, tiny, training, tmp_pa
     assert tracked.boxes.is_track and torch.isin(tracked.boxes.conf, refined).any()
 
 
+def test_the_default_tracker_is_given_the_weak_boxes_that_it_recovers_tracks_from(tiny, training):
+    yolo, frame, seen = training.refiner.attach(YOLO(tiny)), picture(50, (96, 64)), []
+    yolo.add_callback("on_predict_postprocess_end", lambda predictor: seen.append(predictor.results[0]))
+    yolo.track(frame, persist=True, conf=0.999)
+    tracker, refined = yolo.predictor.trackers[0], yolo.predict(frame, conf=0)[0].boxes.conf
+    assert len(seen[0]) == (refined > tracker.recovery_floor).sum() > (refined > 0.999).sum()
+
+
 def test_class_scores_outlast_tracktrack_and_a_move(yolo_weights):
     yolo = odgcn.with_class_scores(YOLO(yolo_weights("yolo26n")))
     for _ in range(2):

@@ -29,7 +29,7 @@ def test_gzip_that_expands_absurdly_is_refused_early(tmp_path):
 
 
 def test_deep_nesting(tmp_path):
-    deep = "[" * 100_000 + "]" * 100_000
+    deep = "[" * 1_000_000 + "]" * 1_000_000
     with pytest.raises(InputError, match="nested"):
         read_detections(save(tmp_path / "a.json", f'[{{"extra": {deep}}}]'))
     with pytest.raises(InputError, match="nested"):

@@ -6,7 +6,6 @@ Never write one again: add a new pair for a new version.
 
 import json
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +13,7 @@ import torch
 
 import odgcn_cli as odgcn
 from odgcn_cli.refiner.model_file import VERSION
+from odgcn_cli.refiner.pixels.backbone import Backbone
 
 STORED = Path(__file__).parent / "stored"
 
@@ -21,7 +21,8 @@ STORED = Path(__file__).parent / "stored"
 def refined(path, frame):
     refiner = odgcn.load(path)
     grid = torch.sin(torch.arange(21 * 28 * 16.0).double() ** 1.3).view(21, 28, 16).half()
-    refiner._backbone = SimpleNamespace(device=torch.device("cpu"), grid=lambda _: grid)
+    refiner._backbone = backbone = object.__new__(Backbone)
+    backbone.device, backbone.grid = torch.device("cpu"), lambda _: grid
     out = refiner(odgcn.Frame(*map(np.array, frame)), image=np.zeros((480, 640, 3), np.uint8))
     return refiner, np.column_stack(out[:3])
 

@@ -105,4 +105,4 @@ class DetectionFile:
     def check_boxes_an_image(self) -> None:
         if len(self):
             counts = np.bincount(self.image)
-            check_box_count(self.path, self.image_ids[counts.argmax()], counts.max())
+            check_box_count(self.path, self.image_ids[counts.argmax()], int(counts.max()))

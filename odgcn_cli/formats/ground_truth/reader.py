@@ -65,7 +65,7 @@ def _read(path: Path, split: str) -> GroundTruth:
 
 def _check_boxes(path: Path, truth: GroundTruth) -> None:
     counts = np.bincount(truth.image)
-    check_box_count(path, truth.images.ids[counts.argmax()], counts.max())
+    check_box_count(path, truth.images.ids[counts.argmax()], int(counts.max()))
     bad = ~np.isfinite(truth.xywh).all(axis=1) | (truth.xywh[:, 2:] < 0).any(axis=1)
     if bad.any():
         box = bad.argmax()

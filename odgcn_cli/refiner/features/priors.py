@@ -44,7 +44,7 @@ class Priors(msgspec.Struct, frozen=True, dict=True):
     def fit(cls, truth: GroundTruth, graph: Floats) -> Self:
         objects = truth[~truth.crowd]
         classes, label, count = len(truth.classes), objects.label, truth.class_counts()
-        shape = shape_of(objects.xywh, max(1e-3 * objects.xywh[:, 2:].max(initial=0), 1e-9))
+        shape = shape_of(objects.xywh, 1e-3 * float(objects.xywh[:, 2:].max(initial=1e-6)))
 
         def shrunk_mean(values: Floats) -> Floats:  # three average objects join every class
             sums = np.stack([np.bincount(label, column, classes) for column in values.T], axis=1)

@@ -55,7 +55,7 @@ class Boxes(Stage, frozen=True):
         matched = match(train_set.truth, detections).hit.sum(axis=1) > 0
         moved_rows = max(MOVED_ROWS, 2 * np.bincount(objects.image).max(initial=0).item())
         useful = (overlap > 0.4) & (matched | (detections.score > 0.1)) & (scene.rank < moved_rows)
-        rows, _ = thin(useful * np.sqrt(detections.score + 1e-6), MOST_ROWS, seed)
+        rows, _ = thin(np.sqrt(detections.score + 1e-6) * useful, MOST_ROWS, seed)
         if len(rows) < 20:
             return None
         error = edge_errors(detections.xywh[rows], objects.xywh[target[rows]])

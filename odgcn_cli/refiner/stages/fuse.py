@@ -182,8 +182,8 @@ class Fuse(Stage, frozen=True):
         """(M, S) how far each source's word counts. Silence on a busy image means that it was not run."""
         rows, sources = clusters.rows, len(self.weight)
         images, slot = np.unique(rows.image, return_inverse=True)
-        mass = np.bincount(slot * sources + rows.source, rows.score + 1e-9, len(images) * sources)
-        mass = mass.reshape(-1, sources)
+        flat = np.bincount(slot * sources + rows.source, rows.score + 1e-9, len(images) * sources)
+        mass = flat.reshape(-1, sources)
         heard = np.where(mass > 0, 1, 1 / (1 + mass.max(axis=1, keepdims=True, initial=0) ** 2))
         counts = heard[np.searchsorted(images, clusters.fused.image)] * self.knows[clusters.fused.label]
         return np.maximum(counts, clusters.member >= 0)

@@ -154,7 +154,7 @@ class CrossValidator:
 
     def _adds_idle_rows(self, ap: Sequence[float]) -> bool:
         """Whether the last step surely costs time and rows for nothing. `ap` is after each step."""
-        sure = len(self.steps) > 1 and self.truth.images.groups.max() >= IDLE_GROUPS
+        sure = len(self.steps) > 1 and int(self.truth.images.groups.max()) >= IDLE_GROUPS
         return sure and self.steps[-1].kind.adds_rows and ap[-1] - ap[-2] < IDLE_GAIN
 
 

@@ -34,7 +34,7 @@ def test_predict_with_the_stored_settings_gives_the_same_boxes_and_class_scores(
     name, nms_free, yolo_weights, pictures, tmp_path, assert_rows
 ):
     weights, output = yolo_weights(name), tmp_path / "out.json"
-    overrides = Overrides(max_boxes=12, nms_free=nms_free)
+    overrides = Overrides(max_boxes=12, nms_iou=None if nms_free else 0.7, nms_free=nms_free)
     settings = odgcn.detect(weights, pictures, output=output, overrides=overrides).settings
     rows = json.loads(output.read_text())
     assert (settings.nms_iou is None) == (nms_free or "rtdetr" in name)
@@ -112,7 +112,7 @@ def test_class_scores_are_those_of_the_anchor_that_nms_kept(tiny, pictures, dete
     [result] = yolo.predict(pictures / "1.png", conf=0.001, max_det=100)
     with torch.inference_mode():
         raw = yolo.predictor.model(yolo.predictor.preprocess([result.orig_img]))[0]
-    _, [kept] = non_max_suppression(raw, 0.001, 0.7, max_det=100, return_idxs=True)
+    _, [kept] = non_max_suppression(raw, 0.001, yolo.predictor.args.iou, max_det=100, return_idxs=True)
     boxes = result.boxes
     assert_rows(detect(tiny, pictures / "1.png"), boxes.xyxy, boxes.conf, boxes.cls, raw[0, 4:, kept].T)
 

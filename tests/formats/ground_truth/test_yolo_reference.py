@@ -33,8 +33,7 @@ def compare(monkeypatch, tmp_path):
     """Assert that both read the same, and return the images' stems."""
     from ultralytics.data import YOLODataset, utils
 
-    monkeypatch.setattr(utils, "check_font", lambda _: None)  # it would download one
-    monkeypatch.setattr(utils, "DATASETS_DIR", tmp_path / "store")
+    monkeypatch.setattr(utils, "SETTINGS", {**utils.SETTINGS, "datasets_dir": str(tmp_path / "store")})
     save(tmp_path / "config/Ultralytics/settings.json", {"datasets_dir": str(tmp_path / "store")})
     monkeypatch.setenv("YOLO_CONFIG_DIR", str(tmp_path / "config"))
 
@@ -56,6 +55,11 @@ def compare(monkeypatch, tmp_path):
     return run
 
 
+def test_a_byte_order_mark_is_read_though_ultralytics_drops_its_image(tmp_path):
+    path = dataset(tmp_path, f"val: images/val\n{NAMES}", {"a": "\ufeff1 0.5 0.5 0.2 0.2\n"})
+    assert read_ground_truth(path).label.tolist() == [1]
+
+
 @pytest.mark.parametrize("kind", TASKS)
 def test_every_task_with_every_fault(compare, tmp_path, notes, kind):
     task, more, (first, second) = TASKS[kind]
@@ -63,13 +67,14 @@ def test_every_task_with_every_fault(compare, tmp_path, notes, kind):
     good = {
         "plain": f"{first}\n{second}\n",
         "twice": f"{first}\n{second}\n{first.replace('0.4', '0.40')}\n{second}",
-        "windows": f"\ufeff{first} \r\n\r\n{second.replace(' ', chr(9))}\r\n",
+        "windows": f"{first} \r\n\r\n{second.replace(' ', chr(9))}\r\n",
         "float.class": "0.0" + first[1:],
         "empty": "",
         "absent": None,
     }
     bad = {
         "class": f"{first}\n2{second[1:]}",
+        "fraction": "0.5" + first[1:],
         "negative class": "-1" + first[1:],
         "pixels": " ".join(["0", *(str(100 * float(word)) for word in words[1:])]),
         "outside": " ".join(["0", *["1.2"] * (len(words) - 1)]),
@@ -87,7 +92,7 @@ def test_every_task_with_every_fault(compare, tmp_path, notes, kind):
     for hidden in (".ipynb_checkpoints/plain-checkpoint.png", "._plain.png"):
         save(images / hidden, blank(100, 100))
     assert compare(path, task) == {*good, "wide"}
-    assert "Left out 10 of the 17 images" in notes.text and "2 label lines repeat" in notes.text
+    assert "Left out 11 of the 18 images" in notes.text and "2 label lines repeat" in notes.text
 
 
 @pytest.mark.parametrize(

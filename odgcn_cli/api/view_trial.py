@@ -82,11 +82,9 @@ class ViewTrial:
             return Choice(name, kind, spent / seconds[PLAIN], scored.ap - before.ap, *best, cost)
 
         choices = [choice("The detector", "detector", seconds[PLAIN], before, 1)]
-        if stricter := [iou for iou in NMS_IOUS if iou < (detector.settings.nms_iou or 1)]:
-            kept = partial(survivors, plain.image, plain.label, plain.xyxy, plain.score)
-            scored = {iou: Scored.of(self.truth, plain[kept(iou)]) for iou in stricter}
+        if scored := {iou: Scored.of(self.truth, rows) for iou, rows in self._with_other_nms().items()}:
             iou = max(scored, key=lambda iou: scored[iou].ap)
-            choices.append(choice(f"Best stricter NMS: {iou}", "alternative", seconds[PLAIN], scored[iou], 1))
+            choices.append(choice(f"Best other NMS: {iou}", "alternative", seconds[PLAIN], scored[iou], 1))
         if detector.can_augment:
             augmented = Scored.of(self.truth, self._rows(AUGMENT))
             choices.append(choice(str(AUGMENT), "alternative", seconds[AUGMENT], augmented))
@@ -101,6 +99,14 @@ class ViewTrial:
             chosen, cost = [*chosen, f"the backbone at {backbone.side}"], cost + self.reserved
         choices.append(choice("The model", "model", spent, after, cost))
         return Budget(self.budget, tuple(chosen), len(self.images), tuple(choices))
+
+    def _with_other_nms(self) -> dict[float, Detections]:
+        """A stricter one only drops rows. A looser one needs the detector again."""
+        detector, plain = self.labelled.runner.detector, self.rows[PLAIN]
+        own, looser = detector.settings.nms_iou or 1, detector.val_nms_iou
+        kept = partial(survivors, plain.image, plain.label, plain.xyxy, plain.score)
+        rows = {iou: plain[kept(iou)] for iou in NMS_IOUS if iou < own}
+        return rows | {looser: self._rows(View(nms_iou=looser))} if looser and looser > own else rows
 
     def _on_trial(self, rows: Detections) -> Detections:
         return rows[np.isin(rows.image, self.images)].bare()

@@ -84,6 +84,9 @@ class Detector(ABC):
     resizable = False
     can_augment = False
     has_bfloat16 = False
+    val_nms_iou: float | None = (
+        None  # that its library scores it at, where that is not the one it predicts at
+    )
     fixed_pixels = 60_000  # on a CPU, a pass costs as much as its input's pixels and this many more
 
     def resized(self, size: int) -> Self:
@@ -95,6 +98,10 @@ class Detector(ABC):
 
     def augmented(self) -> Self:
         """With its library's own test-time augmentation, if it `can_augment`."""
+        raise NotImplementedError
+
+    def with_nms(self, iou: float) -> Self:
+        """With another IoU for its NMS, if it has a `val_nms_iou`."""
         raise NotImplementedError
 
     def in_bfloat16(self) -> Self:

@@ -54,6 +54,7 @@ class View(msgspec.Struct, frozen=True):
     size: int | None = None  # in place of the detector's own
     tiles: Annotated[int, msgspec.Meta(ge=1, le=MOST_TILES)] = 1  # across, and as many down
     augment: bool = False  # Ultralytics' own test-time augmentation, to compare with
+    nms_iou: float | None = None  # in place of the detector's own, also to compare with
     bfloat16: bool = False  # where the hardware has it
 
     def __str__(self) -> str:

@@ -42,6 +42,8 @@ class _Viewed(Detector):
         self.detector = detector.resized(view.size) if view.size else detector
         if view.augment:
             self.detector = self.detector.augmented()
+        if view.nms_iou:
+            self.detector = self.detector.with_nms(view.nms_iou)
         if view.bfloat16:
             self.detector = self.detector.in_bfloat16()
 

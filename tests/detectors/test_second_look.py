@@ -18,7 +18,10 @@ import odgcn_cli as odgcn
 from odgcn_cli.api.budget import candidates
 from odgcn_cli.commands.presenting import present
 from odgcn_cli.detectors.adapters.ultralytics import UltralyticsDetector
+from odgcn_cli.detectors.batches import detect_picture
 from odgcn_cli.detectors.loading import load_detector
+from odgcn_cli.detectors.settings import View
+from odgcn_cli.detectors.views import viewed
 from tests.models import NAMES, picture, tiny_backbone
 
 FEW = odgcn.Overrides(max_boxes=8)
@@ -76,6 +79,13 @@ def test_the_report_starts_from_the_plain_detector(tiny, data, training, tmp_pat
     assert "Fused: mirrored at 64" in capsys.readouterr().out
     assert "Gain against time" in (tmp_path / "r.html").read_text("utf-8")
     assert json.loads((tmp_path / "r.json").read_text())["budget"]["chosen"] == ["mirrored at 64"]
+
+
+def test_a_looser_nms_is_among_the_free_alternatives(tiny):
+    detector, frame = load_detector(str(tiny), odgcn.Overrides(), torch.device("cpu")), picture(1, (96, 64))
+    looser = load_detector(str(tiny), odgcn.Overrides(nms_iou=detector.val_nms_iou), torch.device("cpu"))
+    seen = detect_picture(viewed(detector, View(nms_iou=detector.val_nms_iou)), frame)
+    assert seen.score == detect_picture(looser, frame).score != detect_picture(detector, frame).score
 
 
 def test_training_again_reads_the_cache_and_gives_the_same_model(tiny, data, training, tmp_path, monkeypatch):

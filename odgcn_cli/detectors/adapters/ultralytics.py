@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 
 
 class UltralyticsDetector(Detector):
+    val_nms_iou = 0.7
+
     def __init__(self, spec: str, asked: Overrides, device: torch.device) -> None:
         predictor, weights = _load(spec, asked, device)
         model, args = predictor.model, predictor.args
@@ -87,6 +89,13 @@ class UltralyticsDetector(Detector):
     def augmented(self) -> Self:
         other = copy(self)
         other._network = partial(self._network, augment=True)
+        return other
+
+    def with_nms(self, iou: float) -> Self:
+        other = copy(self)
+        other.predictor = copy(self.predictor)
+        other.predictor.args = copy(self.predictor.args)
+        other.predictor.args.iou = iou
         return other
 
     def in_bfloat16(self) -> Self:

@@ -5,6 +5,7 @@ import math
 import os
 import re
 from dataclasses import replace
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -144,7 +145,11 @@ class _LabelReader:
             box = checked = row[1:]
         elif len(row) == self.pose_width:
             box = row[1:BOX]
-            checked = (*box, *row[BOX :: self.point_width], *row[BOX + 1 :: self.point_width])
+            points = batched(row[BOX:], self.point_width, strict=True)
+            checked = (
+                *box,
+                *(*point[:2] for point in points if all(point[2:])),
+            )  # unlabelled ones lie anywhere
         elif self.pose_width:
             raise ValueError(f"has {len(row)} numbers, where `kpt_shape` asks for {self.pose_width}")
         elif len(row) % 2:

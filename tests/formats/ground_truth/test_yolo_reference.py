@@ -19,7 +19,7 @@ TASKS = {
     "detect from polygons": ("detect", "", POLYGONS),
     "segment": ("segment", "", POLYGONS),
     "obb": ("obb", "", ("0 0.2 0.1 0.5 0.2 0.4 0.5 0.1 0.4", "1 0.1 0.1 0.4 0.1 0.4 0.5 0.1 0.5")),
-    "pose": ("pose", "kpt_shape: [1, 3]", ("0 0.25 0.3 0.3 0.4 0.2 0.2 2", "0 0.25 0.3 0.3 0.4 0 0 0")),
+    "pose": ("pose", "kpt_shape: [1, 3]", ("0 0.25 0.3 0.3 0.4 0.2 0.2 2", "0 0.25 0.3 0.3 0.4 -1 9 0")),
     "pose in 2": (
         "pose",
         "kpt_shape: [2, 2]",

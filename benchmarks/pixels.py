@@ -59,7 +59,7 @@ from odgcn_cli.structures.boxes import xywh_to_xyxy
 NAMES = ("yolo11n", "frcnn-inception-v2", "ssd-resnet50-fpn", "ssd-mobilenet-v1", "retinanet-r50")
 SIZES = (300, 800, 1900)
 DETECTED, LABELLED = 300, 1600  # the first images by id; all the others are scored
-SIDES, SUBSET, SUBSET_SIDE = (644, 448, 322), 500, 448
+SIDES, SUBSET, SUBSET_SIDE = (644, 448, 420), 500, 448
 BACKBONES = (DEFAULT_BACKBONE, "timm/vit_base_patch14_dinov2.lvd142m")
 TUNINGS = {  # of the head with all its modules
     "twice as wide": (networks, {"NARROW": 2 * networks.NARROW}),

@@ -1,4 +1,5 @@
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,6 +28,13 @@ def data():
     if not folder.is_dir():
         pytest.skip("../shared/data is absent")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def usual_threads():
+    """Ultralytics sets torch's threads for the whole process, which changes later tests' rounding."""
+    if (torch := sys.modules.get("torch")) and (count := os.environ.get("OMP_NUM_THREADS")):
+        torch.set_num_threads(int(count))
 
 
 @pytest.fixture(scope="session")

@@ -84,9 +84,7 @@ class Detector(ABC):
     resizable = False
     can_augment = False
     has_bfloat16 = False
-    val_nms_iou: float | None = (
-        None  # that its library scores it at, where that is not the one it predicts at
-    )
+    val_nms_iou: float | None = None  # where its library validates at another IoU than it predicts at
     fixed_pixels = 60_000  # on a CPU, a pass costs as much as its input's pixels and this many more
 
     def resized(self, size: int) -> Self:

@@ -146,10 +146,8 @@ class _LabelReader:
         elif len(row) == self.pose_width:
             box = row[1:BOX]
             points = batched(row[BOX:], self.point_width, strict=True)
-            checked = (
-                *box,
-                *(*point[:2] for point in points if all(point[2:])),
-            )  # unlabelled ones lie anywhere
+            labelled = [*point[:2] for point in points if all(point[2:])]  # the others may lie anywhere
+            checked = (*box, *labelled)
         elif self.pose_width:
             raise ValueError(f"has {len(row)} numbers, where `kpt_shape` asks for {self.pose_width}")
         elif len(row) % 2:

@@ -20,6 +20,7 @@ from odgcn_cli.detectors.byproducts import STORED, WIDTH
 from odgcn_cli.detectors.settings import LEAST_CLASS_SCORE, TOP_CLASSES, DetectorSettings
 from odgcn_cli.errors import InputError
 from odgcn_cli.structures import Floats, Id, Ints
+from odgcn_cli.structures.kernels import kernel
 
 log = logging.getLogger(__name__)
 
@@ -140,7 +141,11 @@ def class_scores_of(
     label: Tensor, score: Tensor, all_scores: Tensor, boxes: tuple[Tensor, Tensor] | None = None
 ) -> Tensor:
     """(N, C) the top class scores of the kept boxes, with 0 for the other classes."""
-    return only_top(all_scores[rows_of(label, score, all_scores, boxes)])
+    near = (all_scores.amax(dim=1) >= 0.999 * (score.min() if len(score) else 2)).nonzero()[:, 0]
+    kept, every = boxes or (score.new_zeros(len(score), 0), score.new_zeros(len(all_scores), 0))
+    columns = (score, kept, all_scores[near], every[near])
+    rows = rows_of(label.long().cpu().numpy(), *(each.detach().float().cpu().numpy() for each in columns))
+    return only_top(all_scores[near[rows]])
 
 
 def only_top(class_scores: Tensor) -> Tensor:
@@ -148,21 +153,31 @@ def only_top(class_scores: Tensor) -> Tensor:
     return torch.zeros_like(class_scores).scatter_(1, top_label, top_score)
 
 
-def rows_of(
-    label: Tensor, score: Tensor, all_scores: Tensor, boxes: tuple[Tensor, Tensor] | None = None
-) -> Tensor:
+def rows_of(label: Ints, score: Floats, xyxy: Floats, all_scores: Floats, all_xyxy: Floats) -> Ints:
     """(N,) which row of the (A, C) scores each kept box was.
 
     The libraries' own post-processing decides what is kept, and forgets that. A box's score identifies it.
-    Low precision makes ties, which `boxes`, (N, 4) and (A, 4), can settle.
+    Low precision makes ties, which the corners settle, if there are any.
     """
-    if not len(score):
-        return label.long()
-    near = (all_scores.amax(dim=1) >= 0.999 * score.min()).nonzero()[:, 0]
-    miss = (all_scores[near].T[label.long()] - score[:, None]).abs()
-    if boxes:  # scaled to count for less than the last bit of a score
-        miss += 1e-16 * torch.cdist(boxes[0], boxes[1][near])
-    return near[miss.argmin(dim=1)]
+    rows = np.zeros(len(label), np.int64)
+    _find_rows(*map(np.ascontiguousarray, (label, score, xyxy, all_scores, all_xyxy)), rows)
+    return rows
+
+
+@kernel
+def _find_rows(
+    label: Ints, score: Floats, xyxy: Floats, all_scores: Floats, all_xyxy: Floats, rows: Ints
+) -> None:
+    for n in range(len(rows)):
+        least, nearest = np.inf, np.inf
+        for a in range(len(all_scores)):
+            miss = abs(all_scores[a, label[n]] - score[n])
+            if miss <= least:
+                distance = 0.0
+                for e in range(xyxy.shape[1]):
+                    distance += abs(xyxy[n, e] - all_xyxy[a, e])
+                if miss < least or distance < nearest:
+                    rows[n], least, nearest = a, miss, distance
 
 
 def weights_digest(model: nn.Module, configuration: str = "") -> str:

@@ -52,7 +52,7 @@ def run(
     """One stage's step, on ranked rows."""
     parts = []
     for rows in blocks(detections.image, len(context.priors.count)):
-        block = detections[rows]
+        block = detections if rows == slice(0, len(detections)) else detections[rows]
         out = step(block, context)
         parts.append(out if out.score is block.score else ranked(out))
     return parts[0] if len(parts) == 1 else Detections.join(parts or [detections])

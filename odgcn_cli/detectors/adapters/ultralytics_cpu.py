@@ -2,12 +2,12 @@
 
 import platform
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from ultralytics.nn.modules import Conv
+from ultralytics.nn.modules import DFL, Conv
 
 from hkrm.precision import fastest_dtype
 
@@ -21,8 +21,13 @@ def fuse_activations(backend: Any) -> None:
 
     `torch.compile` would do the same, after minutes of compiling.
     """
-    for block in filter(_is_fusable, backend.model.modules()) if _has_onednn(backend) else ():
-        block.forward = _fused(block.conv, torch.float32)
+    for layer in backend.model.modules() if _has_onednn(backend) else ():
+        if _is_fusable(layer):
+            layer.forward = _fused(layer.conv, torch.float32)
+        elif type(layer) is nn.Sequential and type(layer[-1]) is nn.Conv2d:  # the head's last layers
+            layer[-1].forward = _fused(layer[-1], torch.float32, "none")
+        elif type(layer) is DFL:
+            layer.forward = partial(_expected_bins, layer.conv.weight.flatten())
 
 
 def suits_bfloat16(backend: Any) -> bool:
@@ -53,9 +58,14 @@ def _is_fusable(block: Any) -> bool:
     return type(block) is Conv and [type(part) for part in block.children()] == [nn.Conv2d, nn.SiLU]
 
 
-def _fused(conv: Any, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
+def _expected_bins(bins: Tensor, logits: Tensor) -> Tensor:
+    """(B, 4, A) from (B, 4 * bins, A). Ultralytics transposes and convolves, which is slower."""
+    return bins @ logits.unflatten(1, (4, -1)).softmax(dim=2)
+
+
+def _fused(conv: Any, dtype: torch.dtype, activation: str = "swish") -> Callable[[Tensor], Tensor]:
     geometry, mkldnn = (conv.padding, conv.stride, conv.dilation, conv.groups), torch.ops.mkldnn
-    convolve, rest = mkldnn._convolution_pointwise.default, (conv.bias, *geometry, "swish", (), "")
+    convolve, rest = mkldnn._convolution_pointwise.default, (conv.bias, *geometry, activation, (), "")
 
     @lru_cache(SHAPES_KEPT)
     def weight(shape: torch.Size) -> Tensor:

@@ -72,7 +72,8 @@ def _add_class_scores(predictor: Any) -> None:
     def postprocess(outputs: Any, batch: Tensor, *args: Any, **kwargs: Any) -> Any:
         results = type(predictor).postprocess(predictor, outputs, batch, *args, **kwargs)
         for index, result in enumerate(results):
-            result.class_scores, byproducts = read_outputs(predictor, outputs, batch, index, result)
+            class_scores, byproducts = read_outputs(predictor, outputs, batch, index, result)
+            result.class_scores = only_top(class_scores).to(result.boxes.data.device)
             result.byproducts = None if byproducts is None else torch.from_numpy(byproducts)
             result.__class__, result.predicted_with = ScoredResults, predicted_with(predictor)
         return results
@@ -82,7 +83,8 @@ def _add_class_scores(predictor: Any) -> None:
 
 
 def predicted_with(predictor: Any) -> dict[str, Any]:
-    return {"conf": predictor.args.conf, "imgsz": max(predictor.imgsz), "iou": predictor.args.iou}
+    args = predictor.args
+    return {"conf": args.conf, "imgsz": max(predictor.imgsz), "iou": args.iou, "tile": bool(args.tile)}
 
 
 def read_outputs(
@@ -103,14 +105,14 @@ def read_outputs(
     else:
         raw = first_tensor(outputs)[index]  # (4 + C + masks or keypoints, A)
     anchors = (raw[4 : 4 + classes].amax(dim=0) >= 0.999 * predictor.args.conf).nonzero()[:, 0]
-    near = raw.T[anchors].float()
-    xyxy = near[:, :4].clone() if model.end2end else ops.xywh2xyxy(near[:, :4])
+    near = raw.T[anchors].float().cpu().numpy()  # on so few rows, NumPy is several times as quick
+    xyxy = near[:, :4].copy() if model.end2end else ops.xywh2xyxy(near[:, :4])
     scores, xyxy = near[:, 4 : 4 + classes], ops.scale_boxes(batch.shape[2:], xyxy, result.orig_shape)
-    kept, bins = rows_of(label, score, scores, (rows.xyxy.float(), xyxy)), None
+    labels, table = label.cpu().numpy(), rows.data.float().cpu().numpy()
+    kept, bins = rows_of(labels, table[:, 4], table[:, :4], scores, xyxy), None
     if "boxes" in head and head["boxes"].shape[1] > 4 and head["boxes"].shape[2] == raw.shape[1]:
         bins = head["boxes"][index].T[anchors[kept]].unflatten(1, (4, -1)).float().cpu().numpy()
-    xyxy, all_scores, rows, labels = (each.cpu().numpy() for each in (xyxy, scores, kept, label))
-    return only_top(scores[kept]), describe(xyxy, all_scores, rows, labels, bins)
+    return torch.from_numpy(scores[kept]), describe(xyxy, scores, kept, labels, bins)
 
 
 def _head(outputs: Any, name: str) -> dict[str, Any]:

@@ -1,4 +1,5 @@
 import gzip
+import json
 
 import pytest
 
@@ -26,6 +27,11 @@ def test_the_size_limit_holds_after_decompression(tmp_path, monkeypatch):
 def test_gzip_that_expands_absurdly_is_refused_early(tmp_path):
     with pytest.raises(InputError, match="200-fold"):
         read_detections(save(tmp_path / "a.json.gz", gzip.compress(b" " * (1 << 20)) * 100))
+
+
+def test_json_may_be_nested_a_thousand_deep(tmp_path):
+    row = json.dumps(fixture_rows()[0] | {"extra": "here"}).replace('"here"', "[" * 1000 + "]" * 1000)
+    assert len(read_detections(save(tmp_path / "a.json", f"[{row}]")).image_ids) == 1
 
 
 def test_deep_nesting(tmp_path):

@@ -197,25 +197,37 @@ def tiles(options: Any) -> None:
     ):
         summary = yolo_run(options, weights, gt, images, 5, detector=odgcn.Overrides(size=320))
     truth, frames = read(gt), [open_image(path) for path in frames_of(gt, images, options.frames)]
-    ids, plain = {each["name"]: each["id"] for each in truth["categories"]}, YOLO(weights)
+    ids = {each["name"]: each["id"] for each in truth["categories"]}
+    plain, tiled = YOLO(weights), YOLO(weights)
     model = partial(AutoDetectionModel.from_pretrained, "ultralytics", str(weights), image_size=320)
     sliced = partial(get_sliced_prediction, slice_height=320, slice_width=320, verbose=0)
-    # Its defaults, and then a low floor with plain NMS, which suit AP better.
-    for floor, merging in ((0.3, {}), (0.01, {"postprocess_type": "NMS", "postprocess_match_metric": "IOU"})):
-        run = partial(sliced, detection_model=model(confidence_threshold=floor, device="cpu"), **merging)
+
+    def by_sahi(picture: Any, **settings: Any) -> list[tuple]:
+        found = sliced(picture, **settings).object_prediction_list
+        return [(box.category.name, box.bbox.to_xywh(), box.score.value) for box in found]
+
+    def by_ultralytics(picture: Any) -> list[tuple]:
+        table = tiled.predict(picture, imgsz=320, tile=True, conf=0.001, max_det=100)[0].boxes.data.tolist()
+        return [(tiled.names[int(c)], [x, y, x2 - x, y2 - y], score) for x, y, x2, y2, score, c in table]
+
+    # SAHI at its defaults, and then with a low floor and plain NMS, which suit AP better.
+    nms = {"postprocess_type": "NMS", "postprocess_match_metric": "IOU"}
+    peers = {
+        "SAHI": partial(by_sahi, detection_model=model(device="cpu")),
+        "SAHI, floor 0.01": partial(
+            by_sahi, detection_model=model(confidence_threshold=0.01, device="cpu"), **nms
+        ),
+        "tile=True": by_ultralytics,
+    }
+    for name, run in peers.items():
         rows = [
-            {
-                "image_id": image["id"],
-                "category_id": ids[box.category.name],
-                "bbox": box.bbox.to_xywh(),
-                "score": box.score.value,
-            }
+            {"image_id": image["id"], "category_id": ids[label], "bbox": xywh, "score": score}
             for image in truth["images"]
-            for box in run(open_image(images / image["file_name"])).object_prediction_list
+            for label, xywh, score in run(open_image(images / image["file_name"]))
         ]
         before, spent = 100 * summary.before.AP, [partial(plain.predict, imgsz=320), run]
         gain, spent = float(average_precision(truth, rows) - before), relative_times(spent, frames)[1]
-        line(f"SAHI, floor {floor}", len(truth["images"]), f"{before:.2f}", gain, "", f"time {spent:.2f}")
+        line(name, len(truth["images"]), f"{before:.2f}", gain, "", f"time {spent:.2f}")
 
 
 def times(options: Any) -> None:

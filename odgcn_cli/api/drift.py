@@ -57,7 +57,9 @@ class SettingsCheck:
     """Warns once of an Ultralytics model that is not run as it was in training."""
 
     def __init__(self, settings: DetectorSettings | None) -> None:
-        self.wanted = settings.predict_arguments() if settings and settings.family == "ultralytics" else {}
+        self.wanted: dict[str, float] = {}
+        if settings and settings.family == "ultralytics":
+            self.wanted = settings.predict_arguments() | {"tile": False}
 
     def see(self, used: Mapping[str, float]) -> None:
         if names := [name for name, value in used.items() if self.wanted.get(name, value) != value]:

@@ -81,7 +81,13 @@ def test_the_report_starts_from_the_plain_detector(tiny, data, training, tmp_pat
     assert json.loads((tmp_path / "r.json").read_text())["budget"]["chosen"] == ["mirrored at 64"]
 
 
-def test_a_looser_nms_is_among_the_free_alternatives(tiny):
+def test_a_looser_nms_is_among_the_free_alternatives(tiny, tmp_path):
+    data = labelled(tmp_path, tiny, odgcn.Overrides(max_boxes=8, nms_iou=0.7), 12)
+    choices = with_a_view(tiny, data, odgcn.Overrides(max_boxes=8, nms_iou=0.1)).summary.budget.choices
+    assert {choice.name: choice.gain for choice in choices}["Best other NMS: 0.7"] > 0
+
+
+def test_a_view_can_have_another_nms(tiny):
     detector, frame = load_detector(str(tiny), odgcn.Overrides(), torch.device("cpu")), picture(1, (96, 64))
     looser = load_detector(str(tiny), odgcn.Overrides(nms_iou=detector.val_nms_iou), torch.device("cpu"))
     seen = detect_picture(viewed(detector, View(nms_iou=detector.val_nms_iou)), frame)
@@ -103,6 +109,14 @@ def test_an_attached_yolo_predicts_what_detect_writes(tiny, data, training):
     assert torch.equal(yolo.predict(path, conf=cut)[0].boxes.data, boxes.data[:3])
     with pytest.raises(odgcn.InputError, match="attach"):
         training.refiner(yolo.predict(path)[0])
+
+
+def test_an_attached_yolo_warns_of_ultralytics_own_tiles(tiny, training, tmp_path, caplog):
+    training.refiner.save(tmp_path / "m")
+    yolo, frame = odgcn.load(tmp_path / "m").attach(YOLO(tiny)), picture(50, (96, 64))
+    yolo.predict(frame, conf=0)
+    assert "tile" not in caplog.text
+    assert len(yolo.predict(frame, conf=0, tile=48)[0].boxes) and "tile=1" in caplog.text
 
 
 def test_val_and_eval_score_the_refined_boxes(cli, tiny, data, training, tmp_path):

@@ -25,7 +25,8 @@ def fuse_activations(backend: Any) -> None:
         if _is_fusable(layer):
             layer.forward = _fused(layer.conv, torch.float32)
         elif type(layer) is nn.Sequential and type(layer[-1]) is nn.Conv2d:  # the head's last layers
-            layer[-1].forward = _fused(layer[-1], torch.float32, "none")
+            last: Any = layer[-1]
+            last.forward = _fused(last, torch.float32, "none")
         elif type(layer) is DFL:
             layer.forward = partial(_expected_bins, layer.conv.weight.flatten())
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 import msgspec
 
 from graphs import Graph, Kind
+from odgcn_cli.detectors.byproducts import OF_A_BOX
 from odgcn_cli.refiner.features.priors import Priors
 from odgcn_cli.structures import Detections, GroundTruth, Ints
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from odgcn_cli.refiner.pixels.source import Pixels
 
 Change = Literal["scores", "boxes", "rows"]
+BYPRODUCTS_WORTH = 4
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,11 @@ class TrainSet:
     context: Context
     graphs: Mapping[Kind, Graph] = field(default_factory=dict)  # those that need no counting
     seed: int = 0
+
+    @property
+    def worth(self) -> int:
+        """How many a labelled object counts as. With a detector's byproducts, each has more to teach."""
+        return BYPRODUCTS_WORTH if OF_A_BOX[0] in self.detections.extra else 1
 
 
 @dataclass(frozen=True)

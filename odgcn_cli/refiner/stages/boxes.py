@@ -68,7 +68,8 @@ class Boxes(Stage, frozen=True):
         part = np.random.default_rng(seed).permutation(group.max() + 1)[group] % PARTS
         for k in range(PARTS):
             bias[part == k] = _class_bias(label[part != k], error[part != k], classes)[label[part == k]]
-        features, trees = _features(scene, rows, bias), TREES.shortened(np.clip(len(rows) / 8000, 0.3, 1))
+        features = _features(scene, rows, bias)
+        trees = TREES.shortened(np.clip(train_set.worth * len(rows) / 8000, 0.3, 1))
 
         def grow(chosen: Bools, trees: TreeParams) -> Forest:
             edges = np.repeat(chosen, 4)

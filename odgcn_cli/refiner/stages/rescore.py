@@ -77,7 +77,7 @@ class Rescore(Stage, frozen=True):
         start += fit_intercept(start, target, weight)
         # A shift of a whole class cannot change AP, so the trees are spared from learning one.
         start += class_offsets(start, label, target, weight)
-        amount = np.log(priors.count.sum() * (EXTRA_WORTH if detections.extra else 1) + 1.0)
+        amount = np.log(priors.count.sum() * train_set.worth * (EXTRA_WORTH if detections.extra else 1) + 1.0)
         strength, size = (float(np.interp(amount, np.log(OBJECTS), each)) for each in (STRENGTH, FOREST_SIZE))
         forest = Forest.fit(features, target, weight, start, "cross_entropy", TREES.shortened(size), seed)
         fitted = start + forest.predict(features)

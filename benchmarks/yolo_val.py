@@ -31,7 +31,8 @@ def our_ap(detections: Path, config: Path, max_dets: int = 100) -> float:
 def coco_curve(recall: Any, precision: Any) -> tuple[float, Any, Any]:
     """In the place of Ultralytics' `compute_ap`: the mean of the envelope's steps at 101 recalls."""
     envelope = np.append(np.maximum.accumulate(precision[::-1])[::-1], 0)
-    return envelope[np.searchsorted(recall, np.linspace(0, 1, 101))].mean(), precision, recall
+    area = envelope[np.searchsorted(recall, np.linspace(0, 1, 101))].mean()
+    return area, np.append(1, envelope), np.r_[0, recall, 1]  # its curves have a point more at each end
 
 
 def their_ap(detections: Path, config: Path) -> tuple[float, float]:

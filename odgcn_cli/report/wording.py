@@ -97,8 +97,8 @@ def verdict(summary: Summary) -> Statement:
 
 def yolo_val_note(summary: Summary) -> str | None:
     note = (  # benchmarks/yolo_val.py measures each cause
-        "`yolo val` can differ by a point or two: it interpolates the precision-recall curve in its own way, "
-        "pads images more than `predict` does, and scores boxes before clipping them to the image."
+        "`yolo val` can differ by a point or two: it pads images more than `predict` does, has a looser NMS, "
+        "and scores boxes before clipping them. Older releases also smooth the precision-recall curve."
     )
     return note if summary.sides[0].scored.truth.from_data_yaml else None
 

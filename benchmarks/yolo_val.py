@@ -28,15 +28,8 @@ def our_ap(detections: Path, config: Path, max_dets: int = 100) -> float:
     return 100 * odgcn.evaluate(detections, gt=config, max_dets=max_dets).before.AP
 
 
-def coco_curve(recall: Any, precision: Any) -> tuple[float, Any, Any]:
-    """In the place of Ultralytics' `compute_ap`: the mean of the envelope's steps at 101 recalls."""
-    envelope = np.append(np.maximum.accumulate(precision[::-1])[::-1], 0)
-    area = envelope[np.searchsorted(recall, np.linspace(0, 1, 101))].mean()
-    return area, np.append(1, envelope), np.r_[0, recall, 1]  # its curves have a point more at each end
-
-
-def their_ap(detections: Path, config: Path) -> tuple[float, float]:
-    """Ultralytics' matching of these boxes: with COCO's area under the curve, and with its own."""
+def their_ap(detections: Path, config: Path) -> float:
+    """Ultralytics' matching and scoring of these boxes."""
     import torch
     from ultralytics.models.yolo.detect import DetectionValidator
     from ultralytics.utils import metrics
@@ -52,17 +45,11 @@ def their_ap(detections: Path, config: Path) -> tuple[float, float]:
         overlap = metrics.box_iou(*(torch.tensor(xywh_to_xyxy(each.xywh)) for each in (objects, own)))
         labels = torch.tensor(own.label), torch.tensor(objects.label)
         correct[rows.image == image] = validator.match_predictions(*labels, overlap).numpy()
-
-    def mean_ap() -> float:
-        return 100 * metrics.ap_per_class(correct, rows.score, rows.label, truth.label)[5].mean()
-
-    with patch.object(metrics, "compute_ap", coco_curve):
-        stepped = mean_ap()
-    return stepped, mean_ap()
+    return 100 * metrics.ap_per_class(correct, rows.score, rows.label, truth.label)[5].mean()
 
 
 def metric_line(name: str, detections: Path, config: Path) -> None:
-    steps = [our_ap(detections, config), our_ap(detections, config, NO_CAP), *their_ap(detections, config)]
+    steps = [our_ap(detections, config), our_ap(detections, config, NO_CAP), their_ap(detections, config)]
     line(name, f"{steps[0]:.2f}", *(f"{step:+.2f}" for step in np.diff(steps)), f"{steps[-1]:.2f}")
 
 
@@ -110,7 +97,7 @@ def main() -> None:
     from ultralytics import __version__
 
     field = options.data / "field"
-    header(f"Ultralytics {__version__}", "odgcn", "No cap", "Matching", "Area under the curve", "Ultralytics")
+    header(f"Ultralytics {__version__}", "odgcn", "No cap", "Its own rules", "Ultralytics")
     for name, file in SAVED.items():
         metric_line(name, field / name / file, field / name / "data.yaml")
     if options.metric_only:

@@ -141,11 +141,16 @@ def class_scores_of(
     label: Tensor, score: Tensor, all_scores: Tensor, boxes: tuple[Tensor, Tensor] | None = None
 ) -> Tensor:
     """(N, C) the top class scores of the kept boxes, with 0 for the other classes."""
-    near = (all_scores.amax(dim=1) >= 0.999 * (score.min() if len(score) else 2)).nonzero()[:, 0]
+    near = reaching(all_scores, score.min() if len(score) else np.inf)
     kept, every = boxes or (score.new_zeros(len(score), 0), score.new_zeros(len(all_scores), 0))
     columns = (score, kept, all_scores[near], every[near])
     rows = rows_of(label.long().cpu().numpy(), *(each.detach().float().cpu().numpy() for each in columns))
     return only_top(all_scores[near[rows]])
+
+
+def reaching(all_scores: Tensor, floor: Tensor | float) -> Tensor:
+    """The rows of (A, C) scores that a box kept at this floor can have been, allowing for rounding."""
+    return (all_scores.amax(dim=1) >= 0.999 * floor).nonzero()[:, 0]
 
 
 def only_top(class_scores: Tensor) -> Tensor:

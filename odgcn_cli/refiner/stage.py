@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from odgcn_cli.refiner.pixels.source import Pixels
 
 Change = Literal["scores", "boxes", "rows"]
-BYPRODUCTS_WORTH = 4
+BYPRODUCTS_WEIGHT = 4
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,9 @@ class TrainSet:
     seed: int = 0
 
     @property
-    def worth(self) -> int:
+    def object_weight(self) -> int:
         """How many a labelled object counts as. With a detector's byproducts, each has more to teach."""
-        return BYPRODUCTS_WORTH if OF_A_BOX[0] in self.detections.extra else 1
+        return BYPRODUCTS_WEIGHT if OF_A_BOX[0] in self.detections.extra else 1
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,8 @@ SHAPES_KEPT = 4  # each holds a copy of the weights; a video has one shape for e
 def fuse_activations(backend: Any) -> None:
     """Have oneDNN apply SiLU inside each convolution, and lay out its weights once, not on every frame.
 
-    `torch.compile` would do the same, after minutes of compiling.
+    The head's last layers and its DFL get quicker forms too. `torch.compile` would do the same, after minutes
+    of compiling.
     """
     for layer in backend.model.modules() if _has_onednn(backend) else ():
         if _is_fusable(layer):

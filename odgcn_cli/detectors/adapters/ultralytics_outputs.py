@@ -13,7 +13,7 @@ from ultralytics.models.rtdetr import RTDETRPredictor
 from ultralytics.utils import ops
 
 from odgcn_cli.detectors.byproducts import describe
-from odgcn_cli.detectors.interface import class_scores_of, only_top, rows_of
+from odgcn_cli.detectors.interface import class_scores_of, only_top, reaching, rows_of
 from odgcn_cli.errors import InputError
 from odgcn_cli.structures import Floats
 
@@ -90,7 +90,10 @@ def predicted_with(predictor: Any) -> dict[str, Any]:
 def read_outputs(
     predictor: Any, outputs: Any, batch: Tensor, index: int, result: Any
 ) -> tuple[Tensor, Floats | None]:
-    """One image's (N, C) class scores, and its table of byproducts if the network is a dense one."""
+    """One image's (N, C) class scores, and its table of byproducts if the network is a dense one.
+
+    A dense network's scores are whole: the caller cuts them to the top ones.
+    """
     model, rows, classes = predictor.model, result.boxes, len(result.names)
     label, score, is_rtdetr = rows.cls.long(), rows.conf.float(), isinstance(predictor, RTDETRPredictor)
     if model.format != "pt" and (model.end2end or is_rtdetr):
@@ -104,7 +107,7 @@ def read_outputs(
         raw = model.model.model[-1]._inference(_of_image(head, index))[0]
     else:
         raw = first_tensor(outputs)[index]  # (4 + C + masks or keypoints, A)
-    anchors = (raw[4 : 4 + classes].amax(dim=0) >= 0.999 * predictor.args.conf).nonzero()[:, 0]
+    anchors = reaching(raw[4 : 4 + classes].T, predictor.args.conf)
     near = raw.T[anchors].float().cpu().numpy()  # on so few rows, NumPy is several times as quick
     xyxy = near[:, :4].copy() if model.end2end else ops.xywh2xyxy(near[:, :4])
     scores, xyxy = near[:, 4 : 4 + classes], ops.scale_boxes(batch.shape[2:], xyxy, result.orig_shape)

@@ -69,7 +69,7 @@ class Boxes(Stage, frozen=True):
         for k in range(PARTS):
             bias[part == k] = _class_bias(label[part != k], error[part != k], classes)[label[part == k]]
         features = _features(scene, rows, bias)
-        trees = TREES.shortened(np.clip(train_set.worth * len(rows) / 8000, 0.3, 1))
+        trees = TREES.shortened(np.clip(train_set.object_weight * len(rows) / 8000, 0.3, 1))
 
         def grow(chosen: Bools, trees: TreeParams) -> Forest:
             edges = np.repeat(chosen, 4)

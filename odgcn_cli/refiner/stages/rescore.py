@@ -35,7 +35,7 @@ LINEAR = {"stronger_iou_squared": 3.0} | dict.fromkeys(
     20.0,
 )
 EXTRA_PENALTY = 100.0
-EXTRA_WORTH = 2.5  # extra columns hold more to learn, as that many times the objects would
+EXTRA_WEIGHT = 2.5  # extra columns hold more to learn, as that many times the objects would
 # With few labelled objects much of the correction is noise, so only a part of it is applied.
 OBJECTS = (100, 700, 3_000, 20_000)
 STRENGTH = (0.3, 0.45, 0.75, 1.0)
@@ -77,7 +77,8 @@ class Rescore(Stage, frozen=True):
         start += fit_intercept(start, target, weight)
         # A shift of a whole class cannot change AP, so the trees are spared from learning one.
         start += class_offsets(start, label, target, weight)
-        amount = np.log(priors.count.sum() * train_set.worth * (EXTRA_WORTH if detections.extra else 1) + 1.0)
+        object_weight = train_set.object_weight * (EXTRA_WEIGHT if detections.extra else 1)
+        amount = np.log(priors.count.sum() * object_weight + 1.0)
         strength, size = (float(np.interp(amount, np.log(OBJECTS), each)) for each in (STRENGTH, FOREST_SIZE))
         forest = Forest.fit(features, target, weight, start, "cross_entropy", TREES.shortened(size), seed)
         fitted = start + forest.predict(features)

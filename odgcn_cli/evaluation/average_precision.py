@@ -13,7 +13,7 @@ from odgcn_cli.structures import Bools, Detections, Floats, GroundTruth, Ints
 from odgcn_cli.structures.kernels import inline, kernel
 
 RECALLS = 101
-DRAWS_AT_ONCE = 256  # keeps the running sums in the processor's cache
+CELLS_AT_ONCE = 2**18  # classes times draws: long runs of draws are quickest, but each takes memory
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,8 @@ class Ranking:
 
     def resampled_ap(self, matches: Matches, weights: Ints) -> Floats:
         """(D,) from (I, D) weights: the metric's mean over the classes with objects in a draw, or NaN."""
-        blocks = np.array_split(weights, -(-weights.shape[1] // DRAWS_AT_ONCE), axis=1)
+        draws = max(CELLS_AT_ONCE // len(self.truth.classes), 1)
+        blocks = np.array_split(weights, -(-weights.shape[1] // draws), axis=1)
         objects, wanted = ~self.truth.crowd, THRESHOLDS_OF[self.truth.metric]
         ap = np.hstack([self._run(matches, objects, block)[0][:, wanted].mean(axis=1) for block in blocks])
         present = np.isfinite(ap).sum(axis=0)

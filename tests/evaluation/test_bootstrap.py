@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -43,6 +44,14 @@ def test_a_draw_is_pycocotools_on_the_repeated_images(case):
         copies = Detections.of(new, detections.label[rows], detections.xywh[rows], detections.score[rows])
         expected = defined(pycocotools(drawn, copies, [100]).eval["precision"][..., 0, 0])
         assert np.isnan(ap) if expected is None else ap == pytest.approx(expected, abs=1e-9)
+
+
+@given(awkward())
+def test_draws_taken_a_few_at_a_time_are_the_same(case):
+    scored, weights = Scored.of(*case), resample(case[0].images.groups, draws=7, seed=0)
+    at_once = scored.resampled_ap(weights)
+    with patch("odgcn_cli.evaluation.average_precision.CELLS_AT_ONCE", 3 * len(case[0].classes)):
+        assert scored.resampled_ap(weights) == pytest.approx(at_once, nan_ok=True)
 
 
 def test_draws_follow_the_seed_and_keep_the_size():

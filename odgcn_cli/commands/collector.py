@@ -1,6 +1,7 @@
 """Pausing Python's garbage collector for the length of a command."""
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,5 +13,6 @@ def no_cycle_collection() -> Iterator[None]:
     try:
         yield
     finally:
-        gc.freeze()  # or they are searched at exit
+        if "triton" not in sys.modules:  # torch brings it, and it reports frozen objects as leaks
+            gc.freeze()  # or they are searched at exit
         gc.enable()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from operator import itemgetter
 
 from rich import box
 from rich import table as tables
@@ -34,6 +35,8 @@ LATEX_ESCAPES = str.maketrans(
 
 def show(comparison: Comparison) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
+    if len(comparison.results) > 1:
+        console.print(_answer(comparison), end="\n\n", style="bold", soft_wrap=True)
     for table in _tables(comparison, MAIN_FIGURES):
         drawn = tables.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         drawn.add_column(table.header[0], overflow="fold")
@@ -67,6 +70,21 @@ def latex(comparison: Comparison) -> str:
         lines += [rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}", r"\toprule", line(table.header)]
         lines += [r"\midrule", *map(line, table.rows), r"\bottomrule", r"\end{tabular}", ""]
     return "\n".join(lines)
+
+
+def _answer(comparison: Comparison) -> str:
+    """Only gains over the first file have intervals, so it does not call one of the others the best."""
+    first, *others = comparison.results
+    baseline, metric = printable(first.name), comparison.metric
+    if comparison.groups < FEWEST_IMAGES:
+        return "Check on more images."
+    better = [(each.gain.AP, each.name) for each in others if each.gain and each.verdict == "gain"]
+    if not better:
+        return f"Keep {baseline}: no other file is clearly better in {metric}."
+    gain, name = max(better, key=itemgetter(0))
+    return (
+        f"For {metric}, use {printable(name)}: it has the largest clear gain over {baseline}, {signed(gain)}."
+    )
 
 
 def _tables(comparison: Comparison, wanted: tuple[str, ...]) -> Iterator[Table]:

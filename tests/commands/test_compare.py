@@ -26,6 +26,13 @@ def test_each_row_is_what_eval_gives_against_the_first(run, compare, tmp_path, o
     assert f"{100 * pair['gain']['low']:+.2f} to {100 * pair['gain']['high']:+.2f}" in outcome.out
 
 
+def test_it_opens_with_what_to_do(run, cli, files):
+    assert run().out.startswith("For AP, use after.json: it has the largest clear gain over before.json, +")
+    assert run("--groups", r"^\d").out.startswith("Check on more images.")
+    worse = cli("compare", files / "after.json", files / "before.json", "--gt", files / "gt.json")
+    assert worse.out.startswith("Keep after.json: no other file is clearly better in AP.")
+
+
 def test_names_stay_text(run, tmp_path):
     names = "[b]a_1|x[/b],<i>50% & $5\n\\input{x},\x1b[2J~^#"
     outcome = run("--names", names, "--markdown", tmp_path / "t.md", "--latex", tmp_path / "t.tex")

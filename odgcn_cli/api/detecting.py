@@ -131,6 +131,7 @@ def detect(
         if path and processes.leads:
             scores = not (video and refiner)
             write_new_rows(path, chunks, table, convention, class_scores=scores, probabilities=calibrated)
+            log.info(f"The {'refined ' if refiner else ''}boxes are in {path}.")
         detections = joined(chunks)
     if refiner:
         detections = _moved(detections, convention, table, to_pixels=True)

@@ -44,8 +44,8 @@ def to_bfloat16(network: Any) -> nn.Module:
             layer.forward = _fused(layer.conv, torch.bfloat16)
         elif isinstance(getattr(layer, "weight", None), Tensor):
             layer.register_forward_pre_hook(lambda _, inputs: inputs[0].float())
-    # Trackers read the head's inputs into NumPy, which has no bfloat16.
-    network.model[-1].register_forward_pre_hook(lambda _, inputs: [each.float() for each in inputs[0]])
+    for index in network.model[-1].f:  # trackers read the head's sources into NumPy, which has no bfloat16
+        network.model[index].register_forward_hook(lambda _, inputs, output: output.float())
     return network
 
 

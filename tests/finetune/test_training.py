@@ -145,9 +145,11 @@ def test_separate_passes_have_the_gradients_of_the_joint_batch(shapes, backbone,
     for pass_size in (1, 2):
         trainer, examples = trainer_and_examples(shapes, backbone, pass_size)
         trainer.model.transform.min_size = (64,)
-        trainer.backward(trainer.model, [examples.load(0), examples.load(1)])
+        # In float32, the two round differently, by an amount that depends on the CPU.
+        batch = [(x.double(), y | {"boxes": y["boxes"].double()}) for x, y in map(examples.load, (0, 1))]
+        trainer.backward(trainer.model.double(), batch)
         gradients.append({name: parameter.grad for name, parameter in trainer.parameters.items()})
-    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-5)
+    torch.testing.assert_close(*gradients, rtol=1e-6, atol=1e-9)
 
 
 @pytest.mark.parametrize(
